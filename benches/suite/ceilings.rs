@@ -21,7 +21,6 @@ pub(crate) fn produce(kafka: &Kafka, records: &[Record]) -> Usage {
         copies.entry(record.topic.as_str()).or_insert_with(|| unique("bare"));
     }
     let gauge = Gauge::on_new_topics(kafka, &Vec::from_iter(copies.values().cloned()));
-    measure::wait_for_quiet();
     // As they were first sent, not partition by partition.
     let mut ready = Vec::from_iter(
         records.iter().map(|record| (copies[record.topic.as_str()].as_str(), record)),

@@ -21,7 +21,7 @@ mod tests;
 
 pub(crate) use compressed::inflate_mariadb;
 pub(crate) use error::{DecodeError, Mismatch};
-pub(crate) use rows::{RowDecoder, Scratch};
+pub(crate) use rows::{RowDecoder, Scratch, recycled};
 pub(crate) use rows_event::{RowsEvent, RowsKind};
 pub(crate) use select::{select_expression, selected_value};
 pub(crate) use table_map::{TableMap, table_map_name};

@@ -134,7 +134,7 @@ pub(crate) struct Scratch {
 
 /// Keeps a vector's memory for values of another lifetime. Collecting reuses it in place.
 #[inline]
-fn recycled<'b>(mut values: Vec<Value<'_>>) -> Vec<Value<'b>> {
+pub(crate) fn recycled<'b>(mut values: Vec<Value<'_>>) -> Vec<Value<'b>> {
     values.clear();
     values.into_iter().map(|_| Value::Null).collect()
 }

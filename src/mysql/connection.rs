@@ -12,8 +12,9 @@ use mysql_async::prelude::{FromRow, FromValue, Queryable};
 use mysql_async::{Conn, DriverError, Error, OptsBuilder, Row};
 use tokio::time::timeout;
 
+use super::direct::Direct;
 use super::{errors, tls};
-use crate::config::{Address, Mysql, SslMode};
+use crate::config::{Address, Mysql};
 use crate::model::Fault;
 
 /// The protocol's largest packet. Events may exceed the server's own `max_allowed_packet`.
@@ -43,7 +44,8 @@ impl Endpoint {
     /// Secrets and certificates are read anew each time, so they may be rotated.
     pub(crate) async fn connect(&self) -> Result<Connection, Fault> {
         let settings = &self.settings;
-        let secured = tls::client_options(settings)?
+        let policy = tls::Policy::of(settings)?;
+        let secured = tls::client_options(policy.as_ref())?
             .ip_or_hostname(self.address.host.clone())
             .tcp_port(self.address.port)
             .user(Some(settings.user.clone()))
@@ -55,7 +57,7 @@ impl Endpoint {
         let login = async {
             match log_in(secured.clone()).await {
                 Err(Error::Driver(DriverError::NoClientSslFlagFromServer))
-                    if settings.ssl_mode == SslMode::Preferred =>
+                    if policy.is_some_and(|policy| !policy.is_required) =>
                 {
                     log_in(secured.ssl_opts(None)).await
                 }
@@ -63,7 +65,16 @@ impl Endpoint {
             }
         };
         let conn = self.within(settings.timeout, LOGGING_IN, login).await?;
-        let mut connection = Connection { conn, endpoint: self.clone() };
+        self.set_up(Client::Library(conn)).await
+    }
+
+    /// For a connection that is to read rows in bulk.
+    pub(super) async fn connect_directly(&self) -> Result<Connection, Fault> {
+        self.set_up(Client::Direct(Direct::open(self).await?)).await
+    }
+
+    async fn set_up(&self, client: Client) -> Result<Connection, Fault> {
+        let mut connection = Connection { client, endpoint: self.clone() };
         connection.run(SESSION).await?;
         Ok(connection)
     }
@@ -125,8 +136,13 @@ impl std::fmt::Display for Endpoint {
     }
 }
 
+enum Client {
+    Library(Conn),
+    Direct(Direct),
+}
+
 pub(crate) struct Connection {
-    pub(super) conn: Conn,
+    client: Client,
     pub endpoint: Endpoint,
 }
 
@@ -148,13 +164,33 @@ impl Connection {
         sql: &str,
         tolerated: &[u16],
     ) -> Result<Option<Vec<T>>, Fault> {
-        // A look at a definition can lose a deadlock to anyone's DDL. Those are made outside
-        // transactions, which a deadlock would have ended.
-        let is_look = ["SHOW CREATE ", "SHOW FULL COLUMNS "].iter().any(|it| sql.starts_with(it));
-        let mut retries = 0..if is_look { DEADLOCK_RETRIES } else { 0 };
+        self.query(sql, tolerated, 0).await
+    }
+
+    /// The same for a look at a definition, which can lose a deadlock to anyone's DDL and is then
+    /// made again. Not for use in a transaction, which the deadlock would have ended.
+    pub(super) async fn look(
+        &mut self,
+        sql: &str,
+        tolerated: &[u16],
+    ) -> Result<Option<Vec<Row>>, Fault> {
+        self.query(sql, tolerated, DEADLOCK_RETRIES).await
+    }
+
+    async fn query<T: FromRow + Send + 'static>(
+        &mut self,
+        sql: &str,
+        tolerated: &[u16],
+        deadlock_retries: u32,
+    ) -> Result<Option<Vec<T>>, Fault> {
+        let mut retries = 0..deadlock_retries;
         let query = async {
             loop {
-                match self.conn.query_map(sql, T::from_row_opt).await {
+                let outcome = match &mut self.client {
+                    Client::Library(conn) => conn.query(sql).await,
+                    Client::Direct(direct) => direct.query(sql).await,
+                };
+                match outcome {
                     Err(Error::Server(error)) if tolerated.contains(&error.code) => {
                         return Ok(None);
                     }
@@ -167,18 +203,36 @@ impl Connection {
         let doing = format!("`{}` failed", sql.chars().take(80).collect::<String>());
         let patience = self.endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE);
         let rows = self.endpoint.within(patience, &doing, query).await?;
-        rows.map(|rows| rows.into_iter().collect::<Result<_, _>>()).transpose().map_err(|_| {
-            let what = format!("{doing}: the answer has an unexpected shape");
-            self.endpoint.refusal(
-                what,
-                "connect to MySQL or MariaDB itself, not to a proxy that rewrites answers",
-            )
-        })
+        rows.map(|rows| rows.into_iter().map(T::from_row_opt).collect::<Result<_, _>>())
+            .transpose()
+            .map_err(|_| {
+                let what = format!("{doing}: the answer has an unexpected shape");
+                self.endpoint.refusal(
+                    what,
+                    "connect to MySQL or MariaDB itself, not to a proxy that rewrites answers",
+                )
+            })
     }
 
     /// Says goodbye, so that the server does not count an aborted client.
     pub(crate) async fn close(self) {
-        let _ = timeout(Duration::from_secs(1), self.conn.disconnect()).await;
+        let goodbye = async {
+            match self.client {
+                Client::Library(conn) => conn.disconnect().await,
+                Client::Direct(direct) => direct.close().await,
+            }
+        };
+        let _ = timeout(Duration::from_secs(1), goodbye).await;
+    }
+
+    /// Only for one that [`Endpoint::connect_directly`] gave.
+    pub(super) fn direct(&mut self) -> Result<(&mut Direct, &Endpoint), Fault> {
+        match &mut self.client {
+            Client::Direct(direct) => Ok((direct, &self.endpoint)),
+            Client::Library(_) => {
+                Err(self.endpoint.refusal("this connection reads no rows", "report this as a bug"))
+            }
+        }
     }
 }
 

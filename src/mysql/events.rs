@@ -10,11 +10,11 @@ use mysql_common::packets::binlog_request::BinlogRequest;
 use mysql_common::packets::{BinlogDumpFlags, GnoInterval, Sid, Tag};
 use tokio::time::{Sleep, sleep};
 
-use super::dump::{self, Packets};
+use super::direct::{self, Packets};
 use super::errors::{self, READING_THE_LOG};
 use super::event::{Event, Framing};
 use super::payload::Payload;
-use super::{Endpoint, Server, kind};
+use super::{Endpoint, Server, dump, kind};
 use crate::identity::Identity;
 use crate::model::{Fault, GtidSet, Place};
 
@@ -40,14 +40,23 @@ pub(super) enum Next {
     End,
 }
 
+/// How far a compressed transaction in the current packet has been read.
+#[derive(Default)]
+enum Inside {
+    /// The packet has another kind of event.
+    #[default]
+    Nothing,
+    /// Its own events come next.
+    Unopened,
+    Open(Payload),
+}
+
 pub(super) struct Events {
     packets: Packets,
     framing: Framing,
     /// Of the event in the current packet: its length without the checksum, and its end.
     current: (usize, Option<u64>),
-    /// That event is a compressed transaction, whose own events come next.
-    is_after_payload: bool,
-    payload: Option<Payload>,
+    inside: Inside,
     endpoint: Endpoint,
     /// The end of the last event.
     place: Place,
@@ -122,8 +131,7 @@ impl Events {
             packets: dump::open(server, &session, &name, request).await?,
             framing: Framing::default(),
             current: (0, None),
-            is_after_payload: false,
-            payload: None,
+            inside: Inside::Nothing,
             endpoint,
             place: place.clone(),
             has_format: false,
@@ -156,23 +164,25 @@ impl Events {
     #[inline]
     pub(super) fn current(&self) -> Event<'_> {
         let (length, end) = self.current;
-        match &self.payload {
-            None => Event::new(&self.packets.current()[1..=length], end),
-            Some(payload) => payload.current(),
+        match &self.inside {
+            Inside::Open(payload) => payload.current(),
+            _ => Event::new(&self.packets.current()[1..=length], end),
         }
     }
 
     #[inline]
     pub(super) fn advance(&mut self) -> Result<Next, Fault> {
-        if self.is_after_payload && self.advance_in_payload().map_err(|it| self.damaged(it))? {
+        if !matches!(self.inside, Inside::Nothing)
+            && self.advance_in_payload().map_err(|it| self.damaged(it))?
+        {
             return Ok(Next::Event);
         }
         if !self.packets.advance().map_err(|error| self.fault(&error.into()))? {
             return Ok(Next::Missing);
         }
         let packet = self.packets.current();
-        let [dump::OK, bytes @ ..] = packet else {
-            return dump::ending(packet).map(|()| Next::End).map_err(|error| self.fault(&error));
+        let [direct::OK, bytes @ ..] = packet else {
+            return direct::ending(packet).map(|()| Next::End).map_err(|error| self.fault(&error));
         };
         let length = self.framing.open(bytes).map_err(|problem| self.damaged(problem))?;
         self.current = (length, self.follow(length)?);
@@ -181,13 +191,15 @@ impl Events {
 
     #[cold]
     fn advance_in_payload(&mut self) -> Result<bool, &'static str> {
-        let mut payload = match self.payload.take() {
-            Some(payload) => payload,
-            None => Payload::open(self.current().body())?,
+        let mut payload = match std::mem::take(&mut self.inside) {
+            Inside::Open(payload) => payload,
+            _ => Payload::open(self.current().body())?,
         };
-        self.is_after_payload = payload.advance()?;
-        self.payload = self.is_after_payload.then_some(payload);
-        Ok(self.is_after_payload)
+        let has_event = payload.advance()?;
+        if has_event {
+            self.inside = Inside::Open(payload);
+        }
+        Ok(has_event)
     }
 
     pub(super) fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Fault>> {
@@ -220,7 +232,9 @@ impl Events {
         let event = Event::new(&self.packets.current()[1..=length], None);
         let event_kind = event.kind();
         self.has_format |= event_kind == kind::FORMAT_DESCRIPTION;
-        self.is_after_payload = event_kind == kind::TRANSACTION_PAYLOAD;
+        if event_kind == kind::TRANSACTION_PAYLOAD {
+            self.inside = Inside::Unopened;
+        }
         let mut end = None;
         if event_kind == kind::ROTATE {
             self.place = self.rotated(event.body()).ok_or_else(|| self.damaged("names no file"))?;

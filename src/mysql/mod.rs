@@ -1,6 +1,6 @@
 //! All I/O with MySQL and MariaDB.
 //!
-//! `dump` receives the binlog, `events` turns its packets into events, and `transaction` and `log`
+//! `dump` asks for the binlog, `events` turns its packets into events, and `transaction` and `log`
 //! turn those into whole transactions and positions. The `Inspector` asks the server for whatever
 //! else reading them needs.
 
@@ -8,6 +8,7 @@ mod audit;
 mod catalog;
 mod connection;
 mod continuity;
+mod direct;
 mod dump;
 mod errors;
 mod event;

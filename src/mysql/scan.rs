@@ -1,11 +1,12 @@
 //! A read-only session for the queries of a snapshot.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
-use mysql_async::prelude::Queryable;
-use mysql_async::{BinaryProtocol, QueryResult, Row, Value};
+use mysql_async::{Row, Value};
 
 use super::connection::{QUERY_PATIENCE, field};
+use super::direct::Direct;
 use super::visibility::Proof;
 use super::{Connection, Endpoint, Inspector, Server, SpoolSettings};
 use crate::model::{Fault, Place, Position, TableName};
@@ -23,7 +24,8 @@ pub(crate) struct Scanner {
 
 /// The answer to a query, row by row.
 pub(crate) struct Rows<'s> {
-    result: QueryResult<'s, 'static, BinaryProtocol>,
+    direct: &'s mut Direct,
+    patience: Duration,
     endpoint: &'s Endpoint,
 }
 
@@ -31,7 +33,7 @@ const READING_ROWS: &str = "cannot read the rows";
 
 impl Scanner {
     pub(crate) async fn open(server: &Server, spool: SpoolSettings) -> Result<Self, Fault> {
-        let mut connection = server.connect().await?;
+        let mut connection = server.admit(server.endpoint.connect_directly().await?).await?;
         // The server's limits are meant for applications. Ours is the size of a chunk.
         let limits = match server.version.is_mariadb() {
             true => {
@@ -104,7 +106,8 @@ impl Scanner {
         let describe = |row: &Row| {
             (text(row, "Field"), format!("{} {}", text(row, "Type"), text(row, "Collation")))
         };
-        Ok(self.connection().await?.rows::<Row>(&query).await?.iter().map(describe).collect())
+        let rows = self.connection().await?.look(&query, &[]).await?;
+        Ok(rows.iter().flatten().map(describe).collect())
     }
 
     /// Refuses all but one whole expression that the table can answer. Text that closes a bracket
@@ -116,10 +119,9 @@ impl Scanner {
     ) -> Result<(), Fault> {
         for clause in [format!("{condition}\n"), format!("FALSE AND ({condition}\n)")] {
             let query = format!("SELECT 1 FROM {} WHERE {clause} LIMIT 0", name.quoted());
-            let Connection { conn, endpoint } = self.connection().await?;
+            let (direct, endpoint) = self.connection().await?.direct()?;
             let (patience, doing) = (endpoint.settings.timeout, "the condition is not valid");
-            let statement = endpoint.within(patience, doing, conn.prep(query)).await?;
-            if statement.num_params() > 0 {
+            if endpoint.within(patience, doing, direct.prepare(&query)).await? > 0 {
                 let what = format!("{doing}: it has a placeholder");
                 return Err(endpoint.refusal(what, "write the value in its place"));
             }
@@ -129,17 +131,17 @@ impl Scanner {
 
     /// Prepared, so that it is one statement and its values are exact.
     pub(crate) async fn select(&mut self, query: String) -> Result<Rows<'_>, Fault> {
-        let Connection { conn, endpoint } = self.connection().await?;
+        let (direct, endpoint) = self.connection().await?.direct()?;
         let patience = endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE);
-        let result = endpoint.within(patience, READING_ROWS, conn.exec_iter(query, ())).await?;
-        Ok(Rows { result, endpoint })
+        endpoint.within(patience, READING_ROWS, direct.execute(&query)).await?;
+        Ok(Rows { direct, patience, endpoint })
     }
 
     pub(crate) async fn select_one(&mut self, query: String) -> Result<Option<Vec<Value>>, Fault> {
-        let mut rows = self.select(query).await?;
-        let first = rows.next().await?;
-        while rows.next().await?.is_some() {}
-        Ok(first)
+        let (mut rows, mut first) = (self.select(query).await?, Vec::new());
+        let has_row = rows.next(&mut first).await?;
+        rows.skip_rest().await?;
+        Ok(has_row.then_some(first))
     }
 
     pub(super) async fn connection(&mut self) -> Result<&mut Connection, Fault> {
@@ -148,9 +150,18 @@ impl Scanner {
 }
 
 impl Rows<'_> {
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Value>>, Fault> {
-        let patience = self.endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE);
-        let row = self.endpoint.within(patience, READING_ROWS, self.result.next()).await?;
-        Ok(row.map(Row::unwrap))
+    /// Tells whether there was another. It replaces what `row` holds.
+    #[inline]
+    pub(crate) async fn next(&mut self, row: &mut Vec<Value>) -> Result<bool, Fault> {
+        self.endpoint.within(self.patience, READING_ROWS, self.direct.next_row(row)).await
+    }
+
+    /// Tells whether there were any.
+    pub(crate) async fn skip_rest(&mut self) -> Result<bool, Fault> {
+        let (mut row, mut had_any) = (Vec::new(), false);
+        while self.next(&mut row).await? {
+            had_any = true;
+        }
+        Ok(had_any)
     }
 }

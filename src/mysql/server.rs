@@ -49,7 +49,10 @@ impl Server {
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection, Fault> {
-        let mut connection = self.endpoint.connect().await?;
+        self.admit(self.endpoint.connect().await?).await
+    }
+
+    pub(super) async fn admit(&self, mut connection: Connection) -> Result<Connection, Fault> {
         self.require_same(&Self::inspect(&mut connection).await?)?;
         self.prepare(&mut connection).await?;
         Ok(connection)

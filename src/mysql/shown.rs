@@ -1,7 +1,5 @@
 //! Definitions in the server's own words, for the first records of the schema-change topic.
 
-use mysql_async::Row;
-
 use super::Inspector;
 use super::catalog::NOT_READABLE;
 use crate::model::{Fault, Place, TableName, quote_identifier};
@@ -11,7 +9,7 @@ impl Inspector {
     /// `None` for what is no table, or is not visible.
     pub(super) async fn show_create(&mut self, name: &TableName) -> Result<Option<String>, Fault> {
         let query = format!("SHOW CREATE TABLE {}", name.quoted());
-        let rows = self.connection().await?.rows_unless::<Row>(&query, NOT_READABLE).await?;
+        let rows = self.connection().await?.look(&query, NOT_READABLE).await?;
         // A view's row has more columns.
         let row = rows.into_iter().flatten().find(|row| row.len() == 2);
         let text = row.and_then(|row| row.get_opt::<Vec<u8>, _>(1)?.ok());

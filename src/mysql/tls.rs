@@ -16,13 +16,14 @@ use openssl::x509::verify::X509CheckFlags;
 use openssl::x509::{X509, X509VerifyResult};
 use tokio_openssl::SslStream;
 
-use super::dump::Stream;
+use super::direct::Stream;
 use crate::config::{Mysql, SslMode};
 use crate::model::Fault;
 
 /// For TLS 1.2. A server without a certificate could not be verified.
 const CIPHERS: &str = "DEFAULT:!aNULL:!eNULL:!MD5:!3DES:!DES:!RC4:!IDEA:!SEED:!aDSS:!SRP:!PSK";
 
+#[derive(Clone, PartialEq)]
 pub(super) struct Policy {
     /// Otherwise a server that offers no TLS is used without.
     pub is_required: bool,
@@ -33,32 +34,56 @@ pub(super) struct Policy {
     identity: Option<Identity>,
 }
 
+#[derive(Clone)]
 struct Identity {
     leaf: X509,
     issuers: Vec<X509>,
     key: PKey<Private>,
 }
 
-/// Options for a connection that say nothing yet but how to secure it.
-///
-/// The client builds its TLS context once for each such value and all its clones. Building one
-/// parses every authority of the system, which costs more than all the rest of a start.
-pub(super) fn client_options(settings: &Mysql) -> Result<OptsBuilder, Fault> {
+/// The key is always the leaf's.
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.leaf == other.leaf && self.issuers == other.issuers
+    }
+}
+
+/// What was built for the last few policies. Building a TLS context may parse every authority of
+/// the system, which costs more than all the rest of a start.
+struct Recent<T>(Mutex<VecDeque<(Option<Policy>, T)>>);
+
+impl<T: Clone> Recent<T> {
     const KEPT: usize = 8;
-    static RECENT: Mutex<VecDeque<(Option<SslOpts>, OptsBuilder)>> = Mutex::new(VecDeque::new());
-    let wanted = Policy::of(settings)?.map(|policy| policy.options()).transpose();
-    let wanted = wanted.map_err(|error| {
+
+    const fn new() -> Self {
+        Self(Mutex::new(VecDeque::new()))
+    }
+
+    fn get_or_build(
+        &self,
+        policy: Option<&Policy>,
+        build: impl FnOnce() -> Result<T, ErrorStack>,
+    ) -> Result<T, ErrorStack> {
+        let mut recent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, built)) = recent.iter().find(|(other, _)| other.as_ref() == policy) {
+            return Ok(built.clone());
+        }
+        let built = build()?;
+        recent.truncate(Self::KEPT - 1);
+        recent.push_front((policy.cloned(), built.clone()));
+        Ok(built)
+    }
+}
+
+/// Options for a connection that say nothing yet but how to secure it. The client builds its
+/// context once for each such value and all its clones.
+pub(super) fn client_options(policy: Option<&Policy>) -> Result<OptsBuilder, Fault> {
+    static RECENT: Recent<OptsBuilder> = Recent::new();
+    let build = || Ok(OptsBuilder::default().ssl_opts(policy.map(Policy::options).transpose()?));
+    RECENT.get_or_build(policy, build).map_err(|error| {
         let what = format!("the certificates of [mysql] cannot be used: {error}");
         Fault::invalid(what, "check ssl_ca, ssl_cert and ssl_key")
-    })?;
-    let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, built)) = recent.iter().find(|(other, _)| *other == wanted) {
-        return Ok(built.clone());
-    }
-    let built = OptsBuilder::default().ssl_opts(wanted.clone());
-    recent.truncate(KEPT - 1);
-    recent.push_front((wanted, built.clone()));
-    Ok(built)
+    })
 }
 
 impl Policy {
@@ -117,7 +142,7 @@ impl Policy {
     }
 
     /// The crate's ready connector would parse the system's authorities even where none is needed.
-    fn session(&self, host: &str) -> Result<Ssl, ErrorStack> {
+    fn context(&self) -> Result<SslContext, ErrorStack> {
         let mut context = SslContext::builder(SslMethod::tls_client())?;
         context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
         context.set_cipher_list(CIPHERS)?;
@@ -141,7 +166,13 @@ impl Policy {
             context.set_private_key(key)?;
             issuers.iter().try_for_each(|issuer| context.add_extra_chain_cert(issuer.clone()))?;
         }
-        let (mut session, address) = (Ssl::new(&context.build())?, host.parse::<IpAddr>());
+        Ok(context.build())
+    }
+
+    fn session(&self, host: &str) -> Result<Ssl, ErrorStack> {
+        static RECENT: Recent<SslContext> = Recent::new();
+        let context = RECENT.get_or_build(Some(self), || self.context())?;
+        let (mut session, address) = (Ssl::new(&context)?, host.parse::<IpAddr>());
         if address.is_err() {
             session.set_hostname(host)?;
         }

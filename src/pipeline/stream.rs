@@ -121,7 +121,7 @@ impl<'a> Stream<'a> {
                         && outbox.last_handover() <= self.began
                         && self.began.elapsed() > HOUSEKEEPING_INTERVAL;
                 }
-                Some(Step::Transaction | Step::Progress) | None => {}
+                _ => {}
             }
             let now = Instant::now();
             if step.is_some() {

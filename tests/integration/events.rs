@@ -1,9 +1,6 @@
 //! Events that are unusual, huge or damaged are decoded, known to be harmless, or a stop.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-
-use crate::support::{Kafka, Mysql, Outcome, Pipeline, unique, wait_until};
+use crate::support::{Kafka, Mysql, Outcome, Pipeline, Proxy, packet_relay, unique, wait_until};
 
 const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(20))";
 
@@ -103,6 +100,20 @@ fn an_event_over_16_mib_is_read_whether_or_not_its_table_is_captured() {
 }
 
 #[test]
+fn an_event_may_take_longer_than_the_timeout_while_its_bytes_keep_coming() {
+    const BYTES: u32 = 900_000;
+    let pipeline = begun_on(&Mysql::private("mysql-8.4", &[])).with("mysql.timeout", "2s");
+    pipeline.sql(&format!(
+        "CREATE TABLE big (id INT PRIMARY KEY, v LONGTEXT); INSERT INTO big VALUES (1, REPEAT('y', {BYTES}))"
+    ));
+    let link = Proxy::to(pipeline.mysql.port());
+    link.throttle(BYTES / 5);
+    let pipeline = pipeline.with("mysql.port", i64::from(link.port()));
+    pipeline.catch_up().hides("no heartbeat");
+    assert_eq!(pipeline.records("big")[0].after()["v"].as_str().unwrap().len(), BYTES as usize);
+}
+
+#[test]
 fn an_xa_commit_finds_a_prepare_from_before_the_first_start_or_stops() {
     let mysql = Mysql::private("mysql-8.4", &[]);
     let mut pipeline = Pipeline::on(&mysql, &Kafka::shared(), TABLE).with("snapshot.mode", "never");
@@ -144,35 +155,12 @@ type Edit = fn(&mut [u8]);
 
 /// A relay to a real server that passes each packet holding `marker` through `edit`.
 fn tampering_relay(target: u16, marker: &'static [u8], edit: Edit) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let mut server = TcpStream::connect(("127.0.0.1", target)).unwrap();
-            let (mut from_client, mut to_server) =
-                (client.try_clone().unwrap(), server.try_clone().unwrap());
-            std::thread::spawn(move || {
-                let _ = std::io::copy(&mut from_client, &mut to_server);
-                to_server.shutdown(Shutdown::Both)
-            });
-            std::thread::spawn(move || -> std::io::Result<()> {
-                loop {
-                    let mut packet = vec![0; 4];
-                    server.read_exact(&mut packet)?;
-                    packet.resize(
-                        4 + u32::from_le_bytes([packet[0], packet[1], packet[2], 0]) as usize,
-                        0,
-                    );
-                    server.read_exact(&mut packet[4..])?;
-                    if memchr::memmem::find(&packet, marker).is_some() {
-                        edit(&mut packet[5..]);
-                    }
-                    client.write_all(&packet)?;
-                }
-            });
+    packet_relay(target, move |packet| {
+        if memchr::memmem::find(packet, marker).is_some() {
+            edit(&mut packet[1..]);
         }
-    });
-    port
+        None
+    })
 }
 
 fn retype(event: &mut [u8], kind: u8, flags: u8) {

@@ -86,32 +86,26 @@ impl Shared {
         let _ = self.reports.send(report);
     }
 
-    /// The client would read the rest of an unwanted answer in the background. Only the end of
-    /// its runtime stops that, so each connection has one of its own.
     fn work(&self) {
-        while !self.abandon.is_cancelled() {
-            let serve = std::panic::AssertUnwindSafe(|| block_on(self.serve()));
-            let served = std::panic::catch_unwind(serve).unwrap_or_else(|_| Err(crashed()));
-            if let Err(fault) = served.and_then(|served| served) {
-                return self.report(Report::Lost(fault));
-            }
+        let serve = std::panic::AssertUnwindSafe(|| block_on(self.serve()));
+        let served = std::panic::catch_unwind(serve).unwrap_or_else(|_| Err(crashed()));
+        if let Err(fault) = served.and_then(|served| served) {
+            self.report(Report::Lost(fault));
         }
     }
 
-    /// Does tasks for as long as one connection is fit for them.
     async fn serve(&self) -> Result<(), Fault> {
         let mut scanner = None;
         loop {
             let next = async { self.tasks.lock().await.recv().await };
             let Some(task) = self.abandon.run_until_cancelled(next).await.flatten() else {
-                self.abandon.cancel();
                 if let Some(scanner) = scanner {
                     Scanner::close(scanner).await;
                 }
                 return Ok(());
             };
             let done = self.abandon.run_until_cancelled(self.perform(task, &mut scanner)).await;
-            if done.transpose()?.is_none() || scanner.is_none() {
+            if done.transpose()?.is_none() {
                 return Ok(());
             }
         }

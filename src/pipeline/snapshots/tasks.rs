@@ -8,12 +8,12 @@ use mysql_common::Value as Selected;
 use tokio::sync::{mpsc, oneshot};
 
 use super::readers::{Report, Shared};
-use crate::decode::selected_value;
+use crate::decode::{recycled, selected_value};
 use crate::encode::{Provenance, Source};
 use crate::metrics::Metrics;
 use crate::model::{
     Change, Fault, KeyLiterals, KeyRange, Operation, Place, Position, Records, Table, TableName,
-    key_tag,
+    Value, key_tag,
 };
 use crate::mysql::{Rows, Scanner};
 use crate::pipeline::oversize::Oversized;
@@ -169,11 +169,7 @@ impl Reader<'_> {
         let unread_bytes =
             (limit - chunk.rows).saturating_mul(chunk.records.bytes.len() / chunk.rows);
         self.is_spent = unread_bytes > MOST_WASTED_BYTES;
-        let mut has_more = self.is_spent;
-        while !self.is_spent && rows.next().await?.is_some() {
-            has_more = true;
-        }
-        if has_more {
+        if self.is_spent || rows.skip_rest().await? {
             chunk.cut_after = Some(walk.key_of_row(&last).ok_or_else(unfit_key)?);
         }
         Ok(chunk)
@@ -258,6 +254,8 @@ struct Filler<'p> {
     plan: &'p TablePlan,
     capture: Capture,
     source: Source,
+    /// Always empty: only its memory is kept.
+    values: Vec<Value<'static>>,
 }
 
 impl<'p> Filler<'p> {
@@ -272,7 +270,7 @@ impl<'p> Filler<'p> {
             now_ns: now.as_nanos() as u64,
             ..Provenance::default()
         });
-        Self { plan, capture: plan.capture.clone(), source }
+        Self { plan, capture: plan.capture.clone(), source, values: Vec::new() }
     }
 
     /// With the chunk comes its last row, unless the answer has ended.
@@ -282,9 +280,11 @@ impl<'p> Filler<'p> {
         limit: usize,
         metrics: &Metrics,
     ) -> Result<(Chunk, Option<Vec<Selected>>), Fault> {
-        let mut chunk = Chunk::default();
+        let (mut chunk, mut row) = (Chunk::default(), Vec::new());
         let last = loop {
-            let Some(row) = rows.next().await? else { break None };
+            if !rows.next(&mut row).await? {
+                break None;
+            }
             self.add(&row, &mut chunk)?;
             if chunk.rows >= limit || chunk.records.bytes.len() >= CHUNK_BYTES {
                 break Some(row);
@@ -301,7 +301,7 @@ impl<'p> Filler<'p> {
 
     fn add(&mut self, selected: &[Selected], chunk: &mut Chunk) -> Result<(), Fault> {
         let (table, records) = (&self.plan.table, &mut chunk.records);
-        let mut row = Vec::with_capacity(selected.len());
+        let mut row = recycled(std::mem::take(&mut self.values));
         for (column, selected) in table.columns.iter().zip(selected) {
             let value = selected_value(column, selected);
             row.push(value.map_err(|error| Fault::refused(error.to_string(), EXCLUDE))?);
@@ -319,6 +319,7 @@ impl<'p> Filler<'p> {
         chunk.oversized.extend(oversized.map(|oversized| (identity, tag, oversized)));
         chunk.identities.resize(records.list.len(), identity);
         chunk.rows += 1;
+        self.values = recycled(row);
         Ok(())
     }
 }

@@ -1,7 +1,10 @@
 //! What a snapshot asks of the source, and what it puts up with there.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use super::{assert_read_once, insert, keys_read, numbered};
-use crate::support::{Kafka, Mysql, Pipeline, wait_until};
+use crate::support::{Kafka, Mysql, Pipeline, packet_relay, wait_until};
 
 /// A snapshot that would take minutes, once it has sent some rows.
 fn slow(pipeline: &mut Pipeline) -> crate::support::Running {
@@ -31,6 +34,32 @@ fn it_outlasts_the_binlog_a_kill_and_tight_limits_and_writes_nothing() {
     assert!((1..=1998).contains(&rows), "{rows} rows were left");
     assert_eq!(mysql.position(), position);
     root.sql("SET GLOBAL max_execution_time = 0, GLOBAL wait_timeout = 28800");
+    pipeline.assert_matches();
+    assert_read_once(&pipeline, "t");
+}
+
+#[test]
+fn an_answer_that_is_interrupted_damaged_or_short_of_a_row_is_asked_for_again() {
+    const MARKED: &[u8] = b"\x0ethe marked row";
+    const INTERRUPTED: &[u8] = b"\xff\x25\x05#70100";
+    let rows = insert("t", 200, |id| format!("{id}, IF({id} = 100, 'the marked row', 'another')"));
+    let schema = format!("CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(20)); {rows}");
+    let pipeline = Pipeline::new(&schema).with("mysql.ssl_mode", "disabled");
+    let times_sent = Arc::new(AtomicUsize::new(0));
+    let count = Arc::clone(&times_sent);
+    let port = packet_relay(pipeline.mysql.port(), move |packet| {
+        let value = packet.len().checked_sub(MARKED.len()).filter(|_| packet.ends_with(MARKED))?;
+        match count.fetch_add(1, Ordering::Relaxed) {
+            0 => packet[..INTERRUPTED.len()].copy_from_slice(INTERRUPTED),
+            1 => packet[value] -= 1,
+            2 => return Some(b""),
+            _ => {}
+        }
+        None
+    });
+    let pipeline = pipeline.with("mysql.port", i64::from(port));
+    pipeline.catch_up();
+    assert_eq!(times_sent.load(Ordering::Relaxed), 4);
     pipeline.assert_matches();
     assert_read_once(&pipeline, "t");
 }

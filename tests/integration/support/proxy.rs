@@ -1,6 +1,7 @@
 //! A TCP relay between two loopback ports, which a test can cut, freeze and point elsewhere.
 
 mod broker;
+mod packets;
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -9,6 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 pub(crate) use broker::Mishap;
+pub(crate) use packets::packet_relay;
 
 pub(crate) struct Proxy {
     port: u16,

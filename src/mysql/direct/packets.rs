@@ -134,6 +134,7 @@ impl Packets {
         }
     }
 
+    #[inline]
     pub(super) async fn next(&mut self) -> io::Result<&[u8]> {
         while !self.advance()? {
             poll_fn(|context| self.poll_read(context)).await?;

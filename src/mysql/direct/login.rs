@@ -11,7 +11,7 @@ use openssl::rsa::{Padding, Rsa};
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 
-use super::{OK, Packets, answer, bytes_of, unexpected};
+use super::{OK, Packets, bytes_of, unexpected, unless_failure};
 use crate::mysql::connection::LARGEST_PACKET;
 use crate::mysql::errors::Unsealable;
 use crate::mysql::{Endpoint, tls};
@@ -119,6 +119,10 @@ async fn convince(
         };
         packets.send(&reply).await?;
     }
+}
+
+async fn answer(packets: &mut Packets) -> Result<&[u8], Error> {
+    unless_failure(packets.next().await?)
 }
 
 /// It is empty for an empty password.

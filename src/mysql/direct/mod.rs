@@ -1,0 +1,179 @@
+//! A connection of our own, for what comes in bulk: the binlog, and a snapshot's rows.
+//!
+//! The client library keeps its packets to itself, and copies each event and each row several
+//! times, which costs about as much as encoding it. Errors are still of its type, so that they are
+//! explained as those of any other connection.
+
+mod login;
+mod packets;
+mod rows;
+
+use std::sync::Arc;
+
+use mysql_async::{DriverError, Error, Row, ServerError, Value};
+use mysql_common::constants::Command;
+use mysql_common::io::ParseBuf;
+use mysql_common::packets::{Column, StmtPacket};
+use mysql_common::proto::MySerialize;
+
+pub(super) use packets::{Packets, Stream};
+
+use super::connection::LOGGING_IN;
+use super::{Endpoint, tls};
+use crate::model::Fault;
+
+/// The first byte of a packet.
+pub(super) const OK: u8 = 0;
+const END: u8 = 0xfe;
+const FAILURE: u8 = 0xff;
+
+pub(super) struct Direct {
+    packets: Packets,
+    /// Of the answer that is being read.
+    columns: Arc<[Column]>,
+    /// An answer has not been read to its end, and its rest would pass for the next one.
+    is_midway: bool,
+    /// The statement that was prepared last. The next command closes it.
+    statement: Option<u32>,
+}
+
+impl Direct {
+    /// Secrets and certificates are read anew each time.
+    pub(super) async fn open(endpoint: &Endpoint) -> Result<Self, Fault> {
+        let settings = &endpoint.settings;
+        let (policy, password) = (tls::Policy::of(settings)?, settings.password.reveal()?);
+        let login = login::log_in(endpoint, policy.as_ref(), &password);
+        endpoint.within(settings.timeout, LOGGING_IN, login).await.map(Self::over)
+    }
+
+    fn over(packets: Packets) -> Self {
+        Self { packets, columns: Arc::default(), is_midway: false, statement: None }
+    }
+
+    /// `sql` must be one statement.
+    pub(super) async fn query(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
+        self.run(&[&[Command::COM_QUERY as u8], sql.as_bytes()].concat()).await?;
+        let mut all = Vec::new();
+        while self.next_packet_is_row().await? {
+            all.push(rows::of_text(self.packets.current(), &self.columns).ok_or_else(unexpected)?);
+        }
+        Ok(all)
+    }
+
+    /// Gives the number of its placeholders.
+    pub(super) async fn prepare(&mut self, sql: &str) -> Result<u16, Error> {
+        self.send(&[&[Command::COM_STMT_PREPARE as u8], sql.as_bytes()].concat()).await?;
+        let prepared: StmtPacket = ParseBuf(self.answer().await?).parse(())?;
+        self.statement = Some(prepared.statement_id());
+        for count in [prepared.num_params(), prepared.num_columns()] {
+            self.definitions(count.into()).await?;
+        }
+        self.is_midway = false;
+        Ok(prepared.num_params())
+    }
+
+    /// Runs a statement without placeholders as a prepared one. [`Self::next_row`] has its rows.
+    pub(super) async fn execute(&mut self, sql: &str) -> Result<(), Error> {
+        /// No cursor, and one iteration.
+        const PLAINLY: [u8; 5] = [0, 1, 0, 0, 0];
+        let placeholders = self.prepare(sql).await?;
+        let id = self.statement.take_if(|_| placeholders == 0).ok_or_else(unexpected)?;
+        let command = [&[Command::COM_STMT_EXECUTE as u8][..], &id.to_le_bytes(), &PLAINLY];
+        let outcome = self.run(&command.concat()).await;
+        self.statement = Some(id);
+        outcome
+    }
+
+    /// Tells whether there was another. It replaces what `row` holds, and reuses its memory.
+    #[inline]
+    pub(super) async fn next_row(&mut self, row: &mut Vec<Value>) -> Result<bool, Error> {
+        if !self.next_packet_is_row().await? {
+            return Ok(false);
+        }
+        rows::read_binary(self.packets.current(), &self.columns, row).ok_or_else(unexpected)?;
+        Ok(true)
+    }
+
+    /// Sends a command, and reads its answer up to the first row, if it has any.
+    pub(super) async fn run(&mut self, command: &[u8]) -> Result<(), Error> {
+        self.send(command).await?;
+        let count = ParseBuf(self.answer().await?).checked_eat_lenenc_int();
+        // An `OK` reads as no columns.
+        self.columns = self.definitions(count.ok_or_else(unexpected)?).await?.into();
+        self.is_midway = !self.columns.is_empty();
+        Ok(())
+    }
+
+    /// For a command whose answer never ends.
+    pub(super) async fn stream(mut self, command: &[u8]) -> Result<Packets, Error> {
+        self.send(command).await?;
+        Ok(self.packets)
+    }
+
+    pub(super) async fn close(mut self) -> Result<(), Error> {
+        self.send(&[Command::COM_QUIT as u8]).await
+    }
+
+    async fn send(&mut self, command: &[u8]) -> Result<(), Error> {
+        if std::mem::replace(&mut self.is_midway, true) {
+            return Err(DriverError::ConnectionClosed.into());
+        }
+        if let Some(id) = self.statement.take() {
+            let close = [&[Command::COM_STMT_CLOSE as u8][..], &id.to_le_bytes()].concat();
+            self.packets.command(&close).await?;
+        }
+        Ok(self.packets.command(command).await?)
+    }
+
+    async fn definitions(&mut self, count: u64) -> Result<Vec<Column>, Error> {
+        let mut columns = Vec::new();
+        for _ in 0..count {
+            columns.push(ParseBuf(self.answer().await?).parse(())?);
+        }
+        if count == 0 || is_end(self.answer().await?) { Ok(columns) } else { Err(unexpected()) }
+    }
+
+    #[inline]
+    async fn next_packet_is_row(&mut self) -> Result<bool, Error> {
+        if self.is_midway && is_end(self.answer().await?) {
+            self.is_midway = false;
+        }
+        Ok(self.is_midway)
+    }
+
+    /// A failure ends the answer, wherever in it it comes.
+    #[inline]
+    async fn answer(&mut self) -> Result<&[u8], Error> {
+        unless_failure(self.packets.next().await?).inspect_err(|_| self.is_midway = false)
+    }
+}
+
+/// What a packet of a stream means that does not begin with [`OK`]: its end, or an error.
+pub(super) fn ending(packet: &[u8]) -> Result<(), Error> {
+    if is_end(unless_failure(packet)?) { Ok(()) } else { Err(unexpected()) }
+}
+
+pub(super) fn bytes_of(packet: &impl MySerialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    packet.serialize(&mut bytes);
+    bytes
+}
+
+#[inline]
+fn unless_failure(packet: &[u8]) -> Result<&[u8], Error> {
+    let [FAILURE, low, high, ref rest @ ..] = *packet else { return Ok(packet) };
+    // A server that refuses before its greeting names no state.
+    let (state, message) =
+        rest.strip_prefix(b"#").and_then(|rest| rest.split_at_checked(5)).unwrap_or((b"", rest));
+    let [state, message] = [state, message].map(|text| String::from_utf8_lossy(text).into_owned());
+    Err(Error::Server(ServerError { code: u16::from_le_bytes([low, high]), message, state }))
+}
+
+/// A row that begins with this byte is longer.
+fn is_end(packet: &[u8]) -> bool {
+    packet.first() == Some(&END) && packet.len() < 9
+}
+
+pub(super) fn unexpected() -> Error {
+    DriverError::UnexpectedPacket { payload: Vec::new() }.into()
+}
