@@ -1,5 +1,6 @@
 //! Global transaction ids of both server families, and exact sets of them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -7,10 +8,25 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// Where MySQL transactions come from: a server's UUID and a tag, which is usually empty.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
     pub uuid: [u8; 16],
     pub tag: String,
+}
+
+impl Ord for Origin {
+    /// Byte by byte, not by `memcmp`: an empty string points at no memory, and with AVX-512 glibc's
+    /// masked read of that takes as long as a tenth of a small transaction.
+    fn cmp(&self, other: &Self) -> Ordering {
+        let uuid = |origin: &Self| u128::from_be_bytes(origin.uuid);
+        uuid(self).cmp(&uuid(other)).then_with(|| self.tag.bytes().cmp(other.tag.bytes()))
+    }
+}
+
+impl PartialOrd for Origin {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
