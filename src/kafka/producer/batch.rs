@@ -65,10 +65,8 @@ pub(super) struct OpenBatch {
 }
 
 impl OpenBatch {
-    /// `buffer` must be empty.
-    pub(super) fn new(buffer: Vec<u8>, timestamp: i64) -> Self {
-        let mut body = Body::default();
-        body.rest = buffer;
+    /// `body` must be empty.
+    pub(super) fn new(body: Body, timestamp: i64) -> Self {
         Self { body, count: 0, first_timestamp: timestamp, latest_timestamp: timestamp }
     }
 
@@ -166,7 +164,8 @@ mod tests {
             ),
             is_transactional: bool,
         ) {
-            let (mut open, mut headers) = (OpenBatch::new(Vec::new(), records[0].3), Vec::new());
+            let mut open = OpenBatch::new(Body::new(0, Vec::new()), records[0].3);
+            let mut headers = Vec::new();
             for (key, value, pairs, timestamp) in &records {
                 let pairs = pairs.iter().map(|(name, value)| (std::slice::from_ref(name), &value[..]));
                 write_headers(pairs, &mut headers);

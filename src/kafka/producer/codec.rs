@@ -11,13 +11,17 @@ use crate::config::Compression;
 const KEPT_BYTES: usize = 2 << 20;
 
 /// The records of a batch, of which the first may be compressed already.
-#[derive(Default)]
 pub(super) struct Body {
     ahead: lz4::Blocks,
     pub rest: Vec<u8>,
 }
 
 impl Body {
+    /// `buffer` must be empty.
+    pub(super) fn new(topic: usize, buffer: Vec<u8>) -> Self {
+        Self { ahead: lz4::Blocks::for_topic(topic), rest: buffer }
+    }
+
     /// Before compression.
     pub(super) fn len(&self) -> usize {
         self.ahead.plain_bytes() + self.rest.len()
@@ -60,7 +64,11 @@ impl Codec {
             Compression::Snappy => (2, self.snappy(rest)),
             Compression::Lz4 => {
                 parts.extend(body.ahead.start_of_frame());
-                self.lz4.get_or_insert_with(Lz4::new).end_frame(rest, &mut self.packed);
+                self.lz4.get_or_insert_with(Lz4::new).end_frame(
+                    &body.ahead,
+                    rest,
+                    &mut self.packed,
+                );
                 (3, Ok(()))
             }
             Compression::Zstd => (4, self.zstd(rest)),
@@ -114,7 +122,7 @@ mod tests {
 
     /// As the queues do it, piece by piece.
     fn packed(compression: Compression, records: &[u8], piece: usize) -> (i16, Vec<u8>) {
-        let (mut codec, mut body) = (Codec::new(compression, Some(12)), Body::default());
+        let (mut codec, mut body) = (Codec::new(compression, Some(12)), Body::new(0, Vec::new()));
         for piece in records.chunks(piece) {
             body.rest.extend_from_slice(piece);
             codec.pack_ahead(&mut body, records.len());

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, VecDeque};
 use bytes::Bytes;
 
 use super::batch::{Author, Entry, OpenBatch};
-use super::codec::Codec;
+use super::codec::{Body, Codec};
 
 /// A topic's number, and one of its partitions.
 pub(super) type Place = (usize, usize);
@@ -104,7 +104,7 @@ impl Queues {
             self.with_open.insert(place);
             let buffer = self.spare.0.pop().unwrap_or_default();
             self.spare.1 -= buffer.capacity();
-            (OpenBatch::new(buffer, entry.timestamp), Backlog::default())
+            (OpenBatch::new(Body::new(place.0, buffer), entry.timestamp), Backlog::default())
         });
         let before = batch.body.len();
         batch.add(entry);

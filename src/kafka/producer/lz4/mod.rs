@@ -1,6 +1,9 @@
 //! Writes an lz4 frame block by block. The crate's own writer would copy every byte once more.
 
-use lz4_flex::block::{CompressTable, compress_into_with_table, get_maximum_output_size};
+mod choice;
+mod quick;
+
+use choice::Encoders;
 
 /// A frame of independent blocks of 64 KiB without checksums, which is what Kafka's own clients write.
 const FRAME_START: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
@@ -14,13 +17,18 @@ const STORED: u32 = 1 << 31;
 ///
 /// Invariant: the first one saves more than all framing can cost, so the frame will be smaller
 /// than its content, whatever follows.
-#[derive(Default)]
 pub(super) struct Blocks {
+    /// The producer's number for the topic that the frame goes to.
+    topic: usize,
     list: Vec<Vec<u8>>,
     first_saved_too_little: bool,
 }
 
 impl Blocks {
+    pub(super) fn for_topic(topic: usize) -> Self {
+        Self { topic, list: Vec::new(), first_saved_too_little: false }
+    }
+
     pub(super) fn plain_bytes(&self) -> usize {
         self.list.len() * BLOCK_BYTES
     }
@@ -34,19 +42,11 @@ impl Blocks {
     }
 }
 
-pub(super) struct Lz4 {
-    scratch: Vec<u8>,
-    table: CompressTable,
-}
+pub(super) struct Lz4(Encoders);
 
 impl Lz4 {
     pub(super) fn new() -> Self {
-        // Left to choose, the crate takes a smaller table for a short block. That one also finds
-        // the matches of four bytes, of which ids and hashes are full, at several times the cost.
-        Self {
-            scratch: vec![0; get_maximum_output_size(BLOCK_BYTES)],
-            table: CompressTable::large(),
-        }
+        Self(Encoders::new())
     }
 
     /// Moves the full blocks of `plain` to `blocks`. The frame's content will be `most_bytes` at most.
@@ -60,7 +60,7 @@ impl Lz4 {
             FRAME_START.len() + LENGTH_BYTES * most_bytes.div_ceil(BLOCK_BYTES) + FRAME_END.len();
         for block in plain.chunks_exact(BLOCK_BYTES) {
             let mut packed = Vec::new();
-            self.write_block(block, &mut packed);
+            self.write_block(block, blocks.topic, &mut packed);
             if blocks.list.is_empty() && packed.len() + framing > BLOCK_BYTES {
                 blocks.first_saved_too_little = true;
                 return;
@@ -70,17 +70,14 @@ impl Lz4 {
         plain.drain(..plain.len() / BLOCK_BYTES * BLOCK_BYTES);
     }
 
-    pub(super) fn end_frame(&mut self, plain: &[u8], into: &mut Vec<u8>) {
-        plain.chunks(BLOCK_BYTES).for_each(|block| self.write_block(block, into));
+    /// Writes what follows `blocks`.
+    pub(super) fn end_frame(&mut self, blocks: &Blocks, plain: &[u8], into: &mut Vec<u8>) {
+        plain.chunks(BLOCK_BYTES).for_each(|block| self.write_block(block, blocks.topic, into));
         into.extend(FRAME_END);
     }
 
-    fn write_block(&mut self, block: &[u8], into: &mut Vec<u8>) {
-        let (flag, bytes) =
-            match compress_into_with_table(block, &mut self.scratch, &mut self.table) {
-                Ok(length) if length < block.len() => (0, &self.scratch[..length]),
-                _ => (STORED, block),
-            };
+    fn write_block(&mut self, block: &[u8], topic: usize, into: &mut Vec<u8>) {
+        let (flag, bytes) = self.0.compress(block, topic).map_or((STORED, block), |it| (0, it));
         into.reserve(LENGTH_BYTES + bytes.len());
         into.extend((flag | bytes.len() as u32).to_le_bytes());
         into.extend_from_slice(bytes);
