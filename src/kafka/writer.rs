@@ -95,9 +95,9 @@ impl Writer {
 
     /// Waits until the batch fits under `limit` bytes or nothing else is queued.
     pub(super) fn make_room(&mut self, batch: &Records, limit: usize) -> Result<(), Fault> {
-        // The rest of the room is for sealed batches, which compression has mostly made small.
+        // The rest of the room is for sealed batches.
         if self.producer.memory().0 + batch.bytes.len() > limit / 3 * 2 {
-            self.producer.seal();
+            self.producer.lighten((limit / 2).saturating_sub(batch.bytes.len()));
         }
         self.wait_until(None, |producer| {
             producer.backlog().records == 0 || producer.memory().1 + batch.bytes.len() <= limit

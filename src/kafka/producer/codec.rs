@@ -10,6 +10,9 @@ use crate::config::Compression;
 /// A buffer that grew past this for one large record is not kept.
 const KEPT_BYTES: usize = 2 << 20;
 
+/// Fewer bytes compress too badly by themselves.
+const SHORTEST_BLOCK: usize = 8 << 10;
+
 /// The records of a batch, of which the first may be compressed already.
 pub(super) struct Body {
     ahead: lz4::Blocks,
@@ -17,14 +20,21 @@ pub(super) struct Body {
 }
 
 impl Body {
-    /// `buffer` must be empty.
-    pub(super) fn new(topic: usize, buffer: Vec<u8>) -> Self {
-        Self { ahead: lz4::Blocks::for_topic(topic), rest: buffer }
+    pub(super) fn new(topic: usize) -> Self {
+        Self { ahead: lz4::Blocks::for_topic(topic), rest: Vec::new() }
     }
 
     /// Before compression.
     pub(super) fn len(&self) -> usize {
-        self.ahead.plain_bytes() + self.rest.len()
+        self.ahead.plain_bytes + self.rest.len()
+    }
+
+    /// The memory that it holds. A buffer that has given up blocks may be much larger than its bytes.
+    pub(super) fn weight(&self) -> usize {
+        match self.ahead.packed_bytes {
+            0 => self.rest.len(),
+            packed => packed + self.rest.capacity(),
+        }
     }
 }
 
@@ -52,6 +62,18 @@ impl Codec {
         }
     }
 
+    /// Compresses all of a small body, so that it can wait for more in less memory. Gives its buffer
+    /// back, with those bytes, if it did.
+    pub(super) fn squeeze(&mut self, body: &mut Body, most_bytes: usize) -> Option<Vec<u8>> {
+        let is_worth_it = body.rest.len() >= SHORTEST_BLOCK && body.len() < lz4::BLOCK_BYTES;
+        if self.compression != Compression::Lz4 || !is_worth_it {
+            return None;
+        }
+        let lz4 = self.lz4.get_or_insert_with(Lz4::new);
+        lz4.take_block(&body.rest, &mut body.ahead, most_bytes)
+            .then(|| std::mem::take(&mut body.rest))
+    }
+
     /// Gives Kafka's number for the compression, and the bytes to send, in parts. Records that do not
     /// get smaller are left as they are, so that a batch that fits its topic's limit stays within it.
     pub(super) fn pack<'a>(&'a mut self, body: &'a Body) -> (i16, Vec<&'a [u8]>) {
@@ -76,7 +98,7 @@ impl Codec {
         parts.push(&self.packed);
         let is_smaller = || parts.iter().map(|part| part.len()).sum::<usize>() < rest.len();
         // Once blocks were packed ahead, `rest` is not all of the records, and the frame is smaller.
-        if body.ahead.plain_bytes() > 0 || outcome.is_ok() && is_smaller() {
+        if body.ahead.plain_bytes > 0 || outcome.is_ok() && is_smaller() {
             (number, parts)
         } else {
             (0, vec![rest])
@@ -114,6 +136,9 @@ impl Codec {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
 
     fn noise(length: usize) -> Vec<u8> {
@@ -122,7 +147,7 @@ mod tests {
 
     /// As the queues do it, piece by piece.
     fn packed(compression: Compression, records: &[u8], piece: usize) -> (i16, Vec<u8>) {
-        let (mut codec, mut body) = (Codec::new(compression, Some(12)), Body::new(0, Vec::new()));
+        let (mut codec, mut body) = (Codec::new(compression, Some(12)), Body::new(0));
         for piece in records.chunks(piece) {
             body.rest.extend_from_slice(piece);
             codec.pack_ahead(&mut body, records.len());
@@ -130,6 +155,14 @@ mod tests {
         assert_eq!(body.len(), records.len());
         let (number, parts) = codec.pack(&body);
         (number, parts.concat())
+    }
+
+    fn unpacked(number: i16, mut bytes: Vec<u8>) -> Vec<u8> {
+        if number == 3 {
+            let frame = std::mem::take(&mut bytes);
+            io::copy(&mut lz4_flex::frame::FrameDecoder::new(&*frame), &mut bytes).unwrap();
+        }
+        bytes
     }
 
     #[test]
@@ -152,15 +185,36 @@ mod tests {
                 [&vec![0; zeros], &noise[zeros..]].concat(),
                 [&noise[zeros..], &vec![0; zeros + 5]].concat(),
             ] {
-                let (number, mut bytes) = packed(Compression::Lz4, &records, piece);
+                let (number, bytes) = packed(Compression::Lz4, &records, piece);
                 assert!(bytes.len() <= records.len(), "{zeros}");
                 assert!(number == 3 || zeros < 1000, "{zeros}");
-                if number == 3 {
-                    let frame = std::mem::take(&mut bytes);
-                    io::copy(&mut lz4_flex::frame::FrameDecoder::new(&*frame), &mut bytes).unwrap();
-                }
-                assert!(bytes == records, "{zeros}");
+                assert!(unpacked(number, bytes) == records, "{zeros}");
             }
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn lz4_squeezed_at_any_point_reads_back_and_never_outgrows_the_records(
+            pieces in vec((0..20_000_usize, 0..150_usize, any::<bool>()), 1..12),
+        ) {
+            let (mut codec, mut body) = (Codec::new(Compression::Lz4, None), Body::new(0));
+            let most_bytes = pieces.iter().map(|(noisy, zeros, _)| noisy + zeros).sum();
+            let mut records = Vec::new();
+            for (noisy, zeros, squeezes) in pieces {
+                let piece = [vec![0; zeros], noise(noisy)].concat();
+                records.extend_from_slice(&piece);
+                body.rest.extend(piece);
+                codec.pack_ahead(&mut body, most_bytes);
+                if squeezes {
+                    codec.squeeze(&mut body, most_bytes);
+                }
+                prop_assert_eq!(body.len(), records.len());
+            }
+            let (number, parts) = codec.pack(&body);
+            let bytes = parts.concat();
+            prop_assert!(bytes.len() <= records.len());
+            prop_assert!(unpacked(number, bytes) == records);
         }
     }
 }

@@ -109,6 +109,11 @@ impl Producer {
         self.queues.seal_all(self.author());
     }
 
+    /// Compresses or ends open batches until they hold so many bytes at most.
+    pub(super) fn lighten(&mut self, most_bytes: usize) {
+        self.queues.lighten(most_bytes, self.author());
+    }
+
     /// The bytes of the open batches, and of all that are not acknowledged.
     pub(super) fn memory(&self) -> (usize, usize) {
         (self.queues.open_bytes, self.queues.open_bytes + self.queues.sealed_bytes)

@@ -3,7 +3,7 @@
 //! Invariant: a batch gets its sequence number once, when it is sealed, and leaves the front of its
 //! queue only when it is acknowledged. So sending the front again neither repeats nor reorders.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 use bytes::Bytes;
 
@@ -58,17 +58,41 @@ struct Queue {
     load: u64,
 }
 
+/// Buffers that batches are done with.
+struct Spare {
+    buffers: Vec<Vec<u8>>,
+    /// Their capacity in all.
+    bytes: usize,
+    most_bytes: usize,
+}
+
+impl Spare {
+    fn take(&mut self) -> Vec<u8> {
+        let buffer = self.buffers.pop().unwrap_or_default();
+        self.bytes -= buffer.capacity();
+        buffer
+    }
+
+    /// A large buffer under a small batch would be memory that nothing counts.
+    fn offer(&mut self, mut buffer: Vec<u8>, used_for_bytes: usize) {
+        let fits = (1..=used_for_bytes.saturating_mul(4)).contains(&buffer.capacity());
+        if fits && self.bytes + buffer.capacity() <= self.most_bytes {
+            buffer.clear();
+            self.bytes += buffer.capacity();
+            self.buffers.push(buffer);
+        }
+    }
+}
+
 pub(super) struct Queues {
     limits: BatchLimits,
     codec: Codec,
     topics: Vec<Vec<Queue>>,
     with_open: BTreeSet<Place>,
     with_sealed: BTreeSet<Place>,
-    /// Buffers of sealed batches, for the next open ones, and their capacity in all.
-    spare: (Vec<Vec<u8>>, usize),
-    most_spare_bytes: usize,
+    spare: Spare,
+    /// Both after compression, as far as that has got.
     pub open_bytes: usize,
-    /// After compression.
     pub sealed_bytes: usize,
     pub backlog: Backlog,
 }
@@ -81,8 +105,7 @@ impl Queues {
             topics: Vec::new(),
             with_open: BTreeSet::new(),
             with_sealed: BTreeSet::new(),
-            spare: Default::default(),
-            most_spare_bytes,
+            spare: Spare { buffers: Vec::new(), bytes: 0, most_bytes: most_spare_bytes },
             open_bytes: 0,
             sealed_bytes: 0,
             backlog: Backlog::default(),
@@ -102,15 +125,16 @@ impl Queues {
         let begins = queue.open.is_none();
         let (batch, contents) = queue.open.get_or_insert_with(|| {
             self.with_open.insert(place);
-            let buffer = self.spare.0.pop().unwrap_or_default();
-            self.spare.1 -= buffer.capacity();
-            (OpenBatch::new(Body::new(place.0, buffer), entry.timestamp), Backlog::default())
+            (OpenBatch::new(Body::new(place.0), entry.timestamp), Backlog::default())
         });
-        let before = batch.body.len();
+        self.open_bytes -= batch.body.weight();
+        if batch.body.rest.capacity() == 0 {
+            batch.body.rest = self.spare.take();
+        }
         batch.add(entry);
-        let after = batch.body.len();
-        self.codec.pack_ahead(&mut batch.body, limits.bytes.max(after));
-        self.open_bytes += after - before;
+        let most_bytes = limits.bytes.max(batch.body.len());
+        self.codec.pack_ahead(&mut batch.body, most_bytes);
+        self.open_bytes += batch.body.weight();
         contents.add(entry.size());
         self.backlog.add(entry.size());
         queue.load += entry.size() as u64;
@@ -123,6 +147,35 @@ impl Queues {
         }
     }
 
+    /// Brings the open batches down to so many bytes. A broker's work goes more by batches than by
+    /// bytes, so this begins with the heaviest, and lets the others grow.
+    pub(super) fn lighten(&mut self, most_bytes: usize, author: Author) {
+        let weighed = |&place: &Place| {
+            let (batch, _) = self.topics[place.0][place.1].open.as_ref()?;
+            Some((batch.body.weight(), place))
+        };
+        let mut heaviest = BinaryHeap::from_iter(self.with_open.iter().filter_map(weighed));
+        while self.open_bytes > most_bytes
+            && let Some((_, place)) = heaviest.pop()
+        {
+            match self.squeeze(place) {
+                Some(weight) => heaviest.push((weight, place)),
+                None => self.seal(place, author),
+            }
+        }
+    }
+
+    /// Gives the batch's new weight, if that could be done. It cannot twice in a row.
+    fn squeeze(&mut self, place: Place) -> Option<usize> {
+        let (OpenBatch { body, .. }, _) = queue(&mut self.topics, place).open.as_mut()?;
+        let before = body.weight();
+        let buffer = self.codec.squeeze(body, self.limits.bytes.max(body.len()))?;
+        self.open_bytes = self.open_bytes - before + body.weight();
+        let length = buffer.len();
+        self.spare.offer(buffer, length);
+        Some(body.weight())
+    }
+
     fn seal(&mut self, place: Place, author: Author) {
         self.with_open.remove(&place);
         let queue = queue(&mut self.topics, place);
@@ -130,19 +183,12 @@ impl Queues {
         let bytes = batch.seal(author, queue.next_sequence, &mut self.codec);
         // Kafka's sequence numbers go on from 0 after the largest.
         queue.next_sequence = queue.next_sequence.wrapping_add(batch.count) & i32::MAX;
-        self.open_bytes -= batch.body.len();
+        self.open_bytes -= batch.body.weight();
         self.sealed_bytes += bytes.len();
         queue.sealed.push_back(Sealed { bytes, contents });
         self.with_sealed.insert(place);
-
-        let (length, mut buffer) = (batch.body.len(), batch.body.rest);
-        // A large buffer under a small batch would be memory that nothing counts.
-        let fits = buffer.capacity() / 4 <= length;
-        if fits && self.spare.1 + buffer.capacity() <= self.most_spare_bytes {
-            buffer.clear();
-            self.spare.1 += buffer.capacity();
-            self.spare.0.push(buffer);
-        }
+        let length = batch.body.len();
+        self.spare.offer(batch.body.rest, length);
     }
 
     /// The next batch of each partition that has one, topic by topic.
@@ -180,7 +226,7 @@ impl Queues {
     }
 
     pub(super) fn free_buffers(&mut self) {
-        self.spare = Default::default();
+        (self.spare.buffers, self.spare.bytes) = Default::default();
         self.codec.free_buffers();
     }
 }
@@ -234,6 +280,28 @@ mod tests {
         let sizes = [400, 400, 400, 5000, 1, 1, 1, 1];
         let wanted = [(0, 2), (2, 1), (3, 1), (4, 3), (7, 1)];
         assert_eq!(batches(&mut queues(1000, 3), &sizes), wanted);
+    }
+
+    #[test]
+    fn with_many_partitions_in_little_room_compressed_batches_wait_for_more() {
+        const ROOM: usize = 200_000;
+        let batches_with = |compression| {
+            let limits = BatchLimits { bytes: 1 << 20, records: i32::MAX };
+            let mut queues = Queues::new(limits, Codec::new(compression, None), ROOM);
+            let entry = Entry { key: None, value: Some(&[7; 10_000]), headers: &[0], timestamp: 1 };
+            for partition in (0..100).cycle().take(500) {
+                queues.add((0, partition), &entry, Author::default());
+                queues.lighten(ROOM, Author::default());
+                assert!(queues.open_bytes <= ROOM);
+            }
+            queues.lighten(0, Author::default());
+            assert_eq!((queues.open_bytes, queues.with_open.len()), (0, 0));
+            let sealed = queues.topics[0].iter().flat_map(|queue| &queue.sealed);
+            assert_eq!(sealed.clone().map(|batch| batch.contents.records).sum::<usize>(), 500);
+            sealed.count()
+        };
+        assert_eq!(batches_with(Compression::Lz4), 100);
+        assert!(batches_with(Compression::None) > 400);
     }
 
     #[test]

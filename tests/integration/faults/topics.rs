@@ -25,6 +25,24 @@ fn new_topics_get_their_settings_and_every_compression_is_readable() {
     assert_eq!(rig.kafka.topic_setting(&topic, "cleanup.policy"), "compact,delete");
 }
 
+/// Their lz4 frames then have short blocks in the middle.
+#[test]
+fn batches_that_wait_compressed_for_more_records_arrive_whole() {
+    let tables =
+        (0..20).map(|table| format!("CREATE TABLE t{table} (id INT PRIMARY KEY, v TEXT);"));
+    let mut pipeline = Pipeline::new(&String::from_iter(tables))
+        .with("kafka.partitions", 3)
+        .with("kafka.buffer", "2MiB");
+    pipeline.begin();
+    let inserts = (0..100).map(|turn| {
+        let rows = (turn * 75..).take(75).map(|id| format!("({id}, SHA2({id}, 512))"));
+        format!("INSERT INTO t{} VALUES {};", turn % 20, Vec::from_iter(rows).join(","))
+    });
+    pipeline.sql(&String::from_iter(inserts));
+    assert_eq!(pipeline.catch_up().summary()["records"], 7500);
+    pipeline.assert_matches();
+}
+
 #[test]
 fn values_that_compress_in_parts_or_not_at_all_arrive_whole() {
     let mut pipeline = Pipeline::new("CREATE TABLE t (id INT PRIMARY KEY, body LONGBLOB)");

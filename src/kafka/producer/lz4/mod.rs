@@ -8,29 +8,28 @@ use choice::Encoders;
 /// A frame of independent blocks of 64 KiB without checksums, which is what Kafka's own clients write.
 const FRAME_START: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
 const FRAME_END: [u8; 4] = [0; 4];
-const BLOCK_BYTES: usize = 64 << 10;
+pub(super) const BLOCK_BYTES: usize = 64 << 10;
 const LENGTH_BYTES: usize = 4;
 /// In a block's length: its bytes are stored as they are.
 const STORED: u32 = 1 << 31;
 
-/// The first blocks of a frame, all of them full.
+/// The first blocks of a frame.
 ///
-/// Invariant: the first one saves more than all framing can cost, so the frame will be smaller
-/// than its content, whatever follows.
+/// Invariant: the first one saves more than the framing of full blocks can cost, and each short one
+/// saves its own. So the frame will be smaller than its content, whatever follows.
 pub(super) struct Blocks {
     /// The producer's number for the topic that the frame goes to.
     topic: usize,
     list: Vec<Vec<u8>>,
+    pub plain_bytes: usize,
+    pub packed_bytes: usize,
     first_saved_too_little: bool,
 }
 
 impl Blocks {
     pub(super) fn for_topic(topic: usize) -> Self {
-        Self { topic, list: Vec::new(), first_saved_too_little: false }
-    }
-
-    pub(super) fn plain_bytes(&self) -> usize {
-        self.list.len() * BLOCK_BYTES
+        let (list, plain_bytes, packed_bytes) = Default::default();
+        Self { topic, list, plain_bytes, packed_bytes, first_saved_too_little: false }
     }
 
     pub(super) fn can_take(&self, plain: &[u8]) -> bool {
@@ -56,18 +55,35 @@ impl Lz4 {
         blocks: &mut Blocks,
         most_bytes: usize,
     ) {
+        if plain.chunks_exact(BLOCK_BYTES).all(|block| self.take_block(block, blocks, most_bytes)) {
+            plain.drain(..plain.len() / BLOCK_BYTES * BLOCK_BYTES);
+        } else {
+            blocks.first_saved_too_little = true;
+        }
+    }
+
+    /// Adds at most a block's bytes to `blocks`, unless that would break their invariant. Only a first
+    /// block or a short one can.
+    pub(super) fn take_block(
+        &mut self,
+        plain: &[u8],
+        blocks: &mut Blocks,
+        most_bytes: usize,
+    ) -> bool {
+        let mut packed = Vec::new();
+        self.write_block(plain, blocks.topic, &mut packed);
         let framing =
             FRAME_START.len() + LENGTH_BYTES * most_bytes.div_ceil(BLOCK_BYTES) + FRAME_END.len();
-        for block in plain.chunks_exact(BLOCK_BYTES) {
-            let mut packed = Vec::new();
-            self.write_block(block, blocks.topic, &mut packed);
-            if blocks.list.is_empty() && packed.len() + framing > BLOCK_BYTES {
-                blocks.first_saved_too_little = true;
-                return;
-            }
+        let saves_enough = match blocks.list.is_empty() {
+            true => packed.len() + framing <= plain.len(),
+            false => packed.len() <= plain.len() || plain.len() == BLOCK_BYTES,
+        };
+        if saves_enough {
+            blocks.plain_bytes += plain.len();
+            blocks.packed_bytes += packed.len();
             blocks.list.push(packed);
         }
-        plain.drain(..plain.len() / BLOCK_BYTES * BLOCK_BYTES);
+        saves_enough
     }
 
     /// Writes what follows `blocks`.
