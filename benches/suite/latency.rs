@@ -33,6 +33,8 @@ struct Delays {
     worst_p99: f64,
     /// Of the whole machine, with the writers, the consumer and the warm-up.
     cores_busy: f64,
+    /// The median length of the broker's stops for garbage collection, and their share of the time.
+    pauses: Option<(f64, f64)>,
 }
 
 pub(crate) fn run(bench: &Bench) {
@@ -49,7 +51,7 @@ pub(crate) fn run(bench: &Bench) {
     let (floor, _) = of_binwake(bench, "at-least-once");
 
     println!(
-        "| | transactions/s | p50 ms | p99 ms | worst p99 ms | cores busy |\n|---|--:|--:|--:|--:|--:|"
+        "| | transactions/s | p50 ms | p99 ms | worst p99 ms | cores busy | the broker's pauses |\n|---|--:|--:|--:|--:|--:|---|"
     );
     ours.report("binwake", bench);
     floor.report("the floor: binwake without transactions", bench);
@@ -67,9 +69,12 @@ pub(crate) fn run(bench: &Bench) {
 
 impl Delays {
     fn report(&self, name: &str, bench: &Bench) {
-        let Self { per_second, p50, p99, worst_p99, cores_busy } = *self;
+        let Self { per_second, p50, p99, worst_p99, cores_busy, pauses } = *self;
+        let pauses = pauses.map_or_else(String::new, |(millis, share)| {
+            format!("{millis:.0} ms each, {:.1}% of the time", share * 100.0)
+        });
         println!(
-            "| {name} | {per_second:.0} | {p50:.1} | {p99:.1} | {worst_p99:.1} | {cores_busy:.2} |"
+            "| {name} | {per_second:.0} | {p50:.1} | {p99:.1} | {worst_p99:.1} | {cores_busy:.2} | {pauses} |"
         );
         let what = format!("Latency: transactions/s into {name}");
         bench.hold(&what, per_second, Target::AtLeast(1950.0));
@@ -117,6 +122,7 @@ fn under_load(bench: &Bench, database: &str, topic: &str) -> Delays {
     partitions.set_all_offsets(Offset::Beginning).unwrap();
     consumer.assign(&partitions).unwrap();
 
+    let earlier_pauses = pauses_of_the_broker(bench).len();
     let (began, cpu) = (Instant::now(), measure::machine_cpu_seconds());
     let each = (WARM_UP + MEASURED * bench.runs as u32).as_secs() as u32 * PER_SECOND / WRITERS;
     // For each stretch of time, the delays of the rows written in it.
@@ -150,11 +156,21 @@ fn under_load(bench: &Bench, database: &str, topic: &str) -> Delays {
                 .for_each(|delays| delays.push((began.elapsed() - written).as_secs_f64() * 1000.0));
         }
     });
-    let cores_busy = (measure::machine_cpu_seconds() - cpu) / began.elapsed().as_secs_f64();
+    let seconds = began.elapsed().as_secs_f64();
+    let cores_busy = (measure::machine_cpu_seconds() - cpu) / seconds;
+    let pauses = pauses_of_the_broker(bench).split_off(earlier_pauses);
+    let share = pauses.iter().sum::<f64>() / 1000.0 / seconds;
+    let pauses = (!pauses.is_empty()).then(|| (percentile(pauses, 50), share));
     let median =
         |figure: &dyn Fn(&Vec<f64>) -> f64| percentile(stretches.iter().map(figure).collect(), 50);
     let per_second = median(&|delays| delays.len() as f64 / MEASURED.as_secs_f64());
     let [p50, p99] = [50, 99].map(|percent| median(&|delays| percentile(delays.clone(), percent)));
     let each_p99 = stretches.iter().map(|delays| percentile(delays.clone(), 99));
-    Delays { per_second, p50, p99, worst_p99: each_p99.fold(0.0, f64::max), cores_busy }
+    Delays { per_second, p50, p99, worst_p99: each_p99.fold(0.0, f64::max), cores_busy, pauses }
+}
+
+/// In milliseconds, since its start. A broker in a container logs them elsewhere.
+fn pauses_of_the_broker(bench: &Bench) -> Vec<f64> {
+    let millis = |line: &str| line.strip_suffix("ms")?.rsplit(' ').next()?.parse().ok();
+    bench.kafka.log().lines().filter(|line| line.contains(") Pause ")).filter_map(millis).collect()
 }

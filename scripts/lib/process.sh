@@ -3,9 +3,9 @@
 # Functions that take a node number act on the instance that `load` has read.
 
 light_jvm=(-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData)
-# What Kafka's own start script gives a broker.
+# What Kafka's own start script gives a broker. The benchmarks read its pauses from the log.
 full_jvm=(-Xms1g -Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35
-  -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15)
+  -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15 -Xlog:gc)
 quiet_jvm=(-Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
 
 prepare() { install_kind "$1"; }

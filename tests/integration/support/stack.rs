@@ -57,6 +57,11 @@ impl Instance {
         format!("{}/{name}", self.field("certificates").as_str().expect("it is secured"))
     }
 
+    #[allow(dead_code, reason = "only the benchmarks read it")]
+    pub(crate) fn log(&self) -> String {
+        stack(&["log", &self.name], "")
+    }
+
     /// Runs `start`, `stop`, `kill`, `restart`, `pause` or `resume`. Ports and data are kept.
     pub(crate) fn control(&self, command: &str) {
         self.disturb(command, &self.name);
