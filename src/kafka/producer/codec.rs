@@ -29,12 +29,22 @@ impl Body {
         self.ahead.plain_bytes + self.rest.len()
     }
 
-    /// The memory that it holds. A buffer that has given up blocks may be much larger than its bytes.
+    /// The memory that it holds. A buffer that grew with its bytes is at least half full, and counts
+    /// as those; one that was reused, or has given up blocks, may be much larger.
     pub(super) fn weight(&self) -> usize {
         match self.ahead.packed_bytes {
-            0 => self.rest.len(),
+            0 => self.rest.len().max(self.rest.capacity() / 2),
             packed => packed + self.rest.capacity(),
         }
+    }
+
+    /// Frees most of a buffer that is mostly empty, and tells whether it was.
+    pub(super) fn trim(&mut self) -> bool {
+        let is_mostly_empty = self.rest.capacity() / 4 > self.rest.len();
+        if is_mostly_empty {
+            self.rest = self.rest.to_vec();
+        }
+        is_mostly_empty
     }
 }
 

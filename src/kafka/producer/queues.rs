@@ -73,7 +73,7 @@ impl Spare {
         buffer
     }
 
-    /// A large buffer under a small batch would be memory that nothing counts.
+    /// A large buffer under a small batch would take the room of other batches.
     fn offer(&mut self, mut buffer: Vec<u8>, used_for_bytes: usize) {
         let fits = (1..=used_for_bytes.saturating_mul(4)).contains(&buffer.capacity());
         if fits && self.bytes + buffer.capacity() <= self.most_bytes {
@@ -158,21 +158,24 @@ impl Queues {
         while self.open_bytes > most_bytes
             && let Some((_, place)) = heaviest.pop()
         {
-            match self.squeeze(place) {
+            match self.shrink(place) {
                 Some(weight) => heaviest.push((weight, place)),
                 None => self.seal(place, author),
             }
         }
     }
 
-    /// Gives the batch's new weight, if that could be done. It cannot twice in a row.
-    fn squeeze(&mut self, place: Place) -> Option<usize> {
+    /// Gives the batch's new weight, if it could be made to wait in less memory. It cannot twice in a row.
+    fn shrink(&mut self, place: Place) -> Option<usize> {
         let (OpenBatch { body, .. }, _) = queue(&mut self.topics, place).open.as_mut()?;
         let before = body.weight();
-        let buffer = self.codec.squeeze(body, self.limits.bytes.max(body.len()))?;
+        if let Some(buffer) = self.codec.squeeze(body, self.limits.bytes.max(body.len())) {
+            let length = buffer.len();
+            self.spare.offer(buffer, length);
+        } else if !body.trim() {
+            return None;
+        }
         self.open_bytes = self.open_bytes - before + body.weight();
-        let length = buffer.len();
-        self.spare.offer(buffer, length);
         Some(body.weight())
     }
 
@@ -302,6 +305,28 @@ mod tests {
         };
         assert_eq!(batches_with(Compression::Lz4), 100);
         assert!(batches_with(Compression::None) > 400);
+    }
+
+    #[test]
+    fn rare_partitions_neither_hide_a_busy_ones_buffers_nor_are_sealed_for_them() {
+        const ROOM: usize = 1 << 20;
+        for compression in [Compression::None, Compression::Lz4] {
+            let limits = BatchLimits { bytes: 200_000, records: i32::MAX };
+            let mut queues = Queues::new(limits, Codec::new(compression, None), ROOM);
+            let entry =
+                |value| Entry { key: None, value: Some(value), headers: &[0], timestamp: 1 };
+            for rare in 0..200 {
+                (0..18)
+                    .for_each(|_| _ = queues.add(PLACE, &entry(&[7; 10_000]), Author::default()));
+                queues.seal(PLACE, Author::default());
+                queues.add((0, rare), &entry(&[7; 100]), Author::default());
+                queues.lighten(ROOM, Author::default());
+                let open = queues.topics[0].iter().flat_map(|queue| &queue.open);
+                let held = Vec::from_iter(open.map(|(batch, _)| batch.body.rest.capacity()));
+                assert!(held.iter().sum::<usize>() <= 2 * ROOM, "{rare}");
+                assert_eq!(held.len(), rare + 1);
+            }
+        }
     }
 
     #[test]

@@ -25,7 +25,19 @@ fn new_topics_get_their_settings_and_every_compression_is_readable() {
     assert_eq!(rig.kafka.topic_setting(&topic, "cleanup.policy"), "compact,delete");
 }
 
-/// Their lz4 frames then have short blocks in the middle.
+/// Whether an lz4 frame among these bytes goes on after a first block that is not full.
+fn has_a_short_block_before_another(stored: &[u8]) -> bool {
+    const FRAME_START: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
+    let is_one = |blocks: &[u8]| {
+        let (length, rest) = blocks.split_first_chunk()?;
+        let (first, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        let plain_bytes = lz4_flex::decompress_into(first, &mut vec![0; 1 << 16]).ok()?;
+        Some(plain_bytes < 1 << 16 && !rest.starts_with(&[0; 4]))
+    };
+    (0..stored.len())
+        .any(|at| stored[at..].strip_prefix(&FRAME_START).and_then(is_one) == Some(true))
+}
+
 #[test]
 fn batches_that_wait_compressed_for_more_records_arrive_whole() {
     let tables =
@@ -41,6 +53,8 @@ fn batches_that_wait_compressed_for_more_records_arrive_whole() {
     pipeline.sql(&String::from_iter(inserts));
     assert_eq!(pipeline.catch_up().summary()["records"], 7500);
     pipeline.assert_matches();
+    let stored = |table: &String| pipeline.kafka.stored_batches(&pipeline.topic(table), 0);
+    assert!(pipeline.tables().iter().any(|table| has_a_short_block_before_another(&stored(table))));
 }
 
 #[test]

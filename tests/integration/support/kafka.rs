@@ -1,10 +1,15 @@
 //! A Kafka broker or cluster, and its topics as a `read_committed` consumer sees them.
 
 use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::{ApiKey, FetchRequest, RequestHeader};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
 use rdkafka::admin::{
     AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
     TopicReplication,
@@ -162,6 +167,30 @@ impl Kafka {
     pub(crate) fn written(&self, topic: &str) -> i64 {
         let consumer = self.consumer("read_uncommitted");
         partition_ids(&consumer, topic).iter().map(|&id| end_offset(&consumer, topic, id)).sum()
+    }
+
+    /// A partition's first batches as the only broker stores them, amid the rest of its answer.
+    pub(crate) fn stored_batches(&self, topic: &str, partition: i32) -> Vec<u8> {
+        const VERSION: i16 = 4;
+        let partition =
+            FetchPartition::default().with_partition(partition).with_partition_max_bytes(1 << 20);
+        let topic = FetchTopic::default()
+            .with_topic(StrBytes::from(topic.to_owned()).into())
+            .with_partitions(vec![partition]);
+        let header = RequestHeader::default()
+            .with_request_api_key(ApiKey::Fetch as i16)
+            .with_request_api_version(VERSION);
+        let mut request = Vec::new();
+        header.encode(&mut request, FetchRequest::header_version(VERSION)).unwrap();
+        FetchRequest::default().with_topics(vec![topic]).encode(&mut request, VERSION).unwrap();
+        let mut broker = TcpStream::connect(self.brokers()).unwrap();
+        broker.set_read_timeout(Some(PATIENCE)).unwrap();
+        broker.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat()).unwrap();
+        let mut length = [0; 4];
+        broker.read_exact(&mut length).unwrap();
+        let mut answer = vec![0; u32::from_be_bytes(length) as usize];
+        broker.read_exact(&mut answer).unwrap();
+        answer
     }
 
     /// Waits until the topic has at least `count` committed records, and returns them all.
