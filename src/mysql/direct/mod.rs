@@ -27,12 +27,21 @@ pub(super) const OK: u8 = 0;
 const END: u8 = 0xfe;
 const FAILURE: u8 = 0xff;
 
+/// How far the answer to the last command has been read.
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    /// Its rest would pass for the next one.
+    Midway,
+    Ended,
+    /// The server broke it off. Another command may follow, but its rows so far are not all.
+    Failed,
+}
+
 pub(super) struct Direct {
     packets: Packets,
     /// Of the answer that is being read.
     columns: Arc<[Column]>,
-    /// An answer has not been read to its end, and its rest would pass for the next one.
-    is_midway: bool,
+    answer: Answer,
     /// The statement that was prepared last. The next command closes it.
     statement: Option<u32>,
 }
@@ -47,7 +56,7 @@ impl Direct {
     }
 
     fn over(packets: Packets) -> Self {
-        Self { packets, columns: Arc::default(), is_midway: false, statement: None }
+        Self { packets, columns: Arc::default(), answer: Answer::Ended, statement: None }
     }
 
     /// `sql` must be one statement.
@@ -63,12 +72,12 @@ impl Direct {
     /// Gives the number of its placeholders.
     pub(super) async fn prepare(&mut self, sql: &str) -> Result<u16, Error> {
         self.send(&[&[Command::COM_STMT_PREPARE as u8], sql.as_bytes()].concat()).await?;
-        let prepared: StmtPacket = ParseBuf(self.answer().await?).parse(())?;
+        let prepared: StmtPacket = ParseBuf(self.next_packet().await?).parse(())?;
         self.statement = Some(prepared.statement_id());
         for count in [prepared.num_params(), prepared.num_columns()] {
             self.definitions(count.into()).await?;
         }
-        self.is_midway = false;
+        self.answer = Answer::Ended;
         Ok(prepared.num_params())
     }
 
@@ -97,10 +106,12 @@ impl Direct {
     /// Sends a command, and reads its answer up to the first row, if it has any.
     pub(super) async fn run(&mut self, command: &[u8]) -> Result<(), Error> {
         self.send(command).await?;
-        let count = ParseBuf(self.answer().await?).checked_eat_lenenc_int();
+        let count = ParseBuf(self.next_packet().await?).checked_eat_lenenc_int();
         // An `OK` reads as no columns.
         self.columns = self.definitions(count.ok_or_else(unexpected)?).await?.into();
-        self.is_midway = !self.columns.is_empty();
+        if self.columns.is_empty() {
+            self.answer = Answer::Ended;
+        }
         Ok(())
     }
 
@@ -115,7 +126,7 @@ impl Direct {
     }
 
     async fn send(&mut self, command: &[u8]) -> Result<(), Error> {
-        if std::mem::replace(&mut self.is_midway, true) {
+        if std::mem::replace(&mut self.answer, Answer::Midway) == Answer::Midway {
             return Err(DriverError::ConnectionClosed.into());
         }
         if let Some(id) = self.statement.take() {
@@ -128,23 +139,30 @@ impl Direct {
     async fn definitions(&mut self, count: u64) -> Result<Vec<Column>, Error> {
         let mut columns = Vec::new();
         for _ in 0..count {
-            columns.push(ParseBuf(self.answer().await?).parse(())?);
+            columns.push(ParseBuf(self.next_packet().await?).parse(())?);
         }
-        if count == 0 || is_end(self.answer().await?) { Ok(columns) } else { Err(unexpected()) }
+        if count == 0 || is_end(self.next_packet().await?) {
+            Ok(columns)
+        } else {
+            Err(unexpected())
+        }
     }
 
     #[inline]
     async fn next_packet_is_row(&mut self) -> Result<bool, Error> {
-        if self.is_midway && is_end(self.answer().await?) {
-            self.is_midway = false;
+        if self.answer == Answer::Midway && is_end(self.next_packet().await?) {
+            self.answer = Answer::Ended;
         }
-        Ok(self.is_midway)
+        match self.answer {
+            Answer::Failed => Err(unexpected()),
+            answer => Ok(answer == Answer::Midway),
+        }
     }
 
     /// A failure ends the answer, wherever in it it comes.
     #[inline]
-    async fn answer(&mut self) -> Result<&[u8], Error> {
-        unless_failure(self.packets.next().await?).inspect_err(|_| self.is_midway = false)
+    async fn next_packet(&mut self) -> Result<&[u8], Error> {
+        unless_failure(self.packets.next().await?).inspect_err(|_| self.answer = Answer::Failed)
     }
 }
 
