@@ -8,8 +8,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mysql_async::Row;
-
 use super::Inspector;
 use super::continuity::landmark_at;
 use super::errors::account;
@@ -233,8 +231,8 @@ impl Inspector {
         Ok(())
     }
 
-    /// Reads these tables while a transaction keeps DDL off them. Gives those that exist, and an
-    /// end of the log for which their definitions hold.
+    /// Reads these tables while a transaction keeps DDL off them. Gives an end of the log, and
+    /// those whose definitions are sure to hold for it: all that exist, or none after a deadlock.
     async fn read_pinned(
         &mut self,
         tables: BTreeSet<TableName>,
@@ -242,11 +240,13 @@ impl Inspector {
         catalog: &mut Catalog,
     ) -> Result<(BTreeSet<TableName>, Position), Fault> {
         let mut pinned = BTreeSet::new();
-        self.connection().await?.run("START TRANSACTION READ ONLY").await?;
+        let connection = self.connection().await?;
+        let deadlocks = connection.deadlocks;
+        connection.run("START TRANSACTION READ ONLY").await?;
         for name in tables {
             catalog.remove(&name);
             let pin = format!("SELECT 1 FROM {} LIMIT 0", name.quoted());
-            if self.connection().await?.rows_unless::<Row>(&pin, NOT_READABLE).await?.is_some() {
+            if self.connection().await?.look(&pin, NOT_READABLE).await?.is_some() {
                 self.read_into(name.clone(), filter, catalog).await?;
                 pinned.insert(name);
             }
@@ -255,6 +255,9 @@ impl Inspector {
         let connection = self.connection().await?;
         let end = server.end_of_log(connection).await?;
         connection.run("COMMIT").await?;
+        if connection.deadlocks > deadlocks {
+            pinned.clear();
+        }
         Ok((pinned, end))
     }
 

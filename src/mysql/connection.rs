@@ -74,7 +74,7 @@ impl Endpoint {
     }
 
     async fn set_up(&self, client: Client) -> Result<Connection, Fault> {
-        let mut connection = Connection { client, endpoint: self.clone() };
+        let mut connection = Connection { client, endpoint: self.clone(), deadlocks: 0 };
         connection.run(SESSION).await?;
         Ok(connection)
     }
@@ -144,6 +144,8 @@ enum Client {
 pub(crate) struct Connection {
     client: Client,
     pub endpoint: Endpoint,
+    /// How many its looks have lost.
+    pub(super) deadlocks: u64,
 }
 
 impl Connection {
@@ -168,7 +170,7 @@ impl Connection {
     }
 
     /// The same for a look at a definition, which can lose a deadlock to anyone's DDL and is then
-    /// made again. Not for use in a transaction, which the deadlock would have ended.
+    /// made again. That ends a transaction and frees its locks, so one must watch [`Self::deadlocks`].
     pub(super) async fn look(
         &mut self,
         sql: &str,
@@ -195,7 +197,10 @@ impl Connection {
                         return Ok(None);
                     }
                     Err(Error::Server(error))
-                        if error.code == DEADLOCK && retries.next().is_some() => {}
+                        if error.code == DEADLOCK && retries.next().is_some() =>
+                    {
+                        self.deadlocks += 1
+                    }
                     outcome => return outcome.map(Some),
                 }
             }

@@ -1,12 +1,13 @@
 //! Definitions across restarts, lag, lost state and DDL that the log does not show.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use crate::support::{Kafka, Mysql, Outcome, Pipeline, binwake, unique};
+use crate::support::{DEADLOCK, Kafka, Mysql, Outcome, Pipeline, binwake, packet_relay, unique};
 
 const SWAP: &str = "ALTER TABLE t CHANGE a b INT, CHANGE b a INT";
 
@@ -95,6 +96,39 @@ fn full_row_metadata_wins_over_the_catalog() {
     pipeline.sql(&format!("SET sql_log_bin = 0; {SWAP}; SET sql_log_bin = 1; INSERT INTO t VALUES (1, 1, 2); DROP TABLE t"));
     pipeline.catch_up();
     assert_eq!(rows(&pipeline, "t"), [r#"{"id":1,"b":1,"a":2}"#]);
+}
+
+#[test]
+fn the_first_catalog_is_right_when_a_deadlock_lets_ddl_at_a_table_that_it_held() {
+    let schema = "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT)";
+    let mut pipeline =
+        Pipeline::new(schema).with("mysql.ssl_mode", "disabled").with("snapshot.mode", "never");
+    let (mysql, database) = (pipeline.mysql.clone(), pipeline.database.clone());
+    let look = format!("\x03SHOW CREATE TABLE `{database}`.`t`");
+    let steps = Arc::new(AtomicUsize::new(0));
+    let taken = Arc::clone(&steps);
+    let port = packet_relay(mysql.port(), move |packet| {
+        let swap = || mysql.sql(&format!("USE `{database}`; {SWAP}"));
+        let step = taken.load(Ordering::Relaxed);
+        match step {
+            0 if packet == look.as_bytes() => swap(),
+            // The server never begins the transaction that the deadlock would end.
+            1 if packet.starts_with(b"\x03START TRANSACTION") => {
+                packet[1..6].copy_from_slice(b"DO 0#");
+            }
+            2 if packet == look.as_bytes() => {}
+            3 if packet.starts_with(b"\x03SHOW BINARY LOG STATUS") => swap(),
+            _ => return None,
+        }
+        taken.fetch_add(1, Ordering::Relaxed);
+        (step == 2).then_some(DEADLOCK)
+    });
+    pipeline.set("mysql.port", i64::from(port));
+    pipeline.begin();
+    assert_eq!(steps.load(Ordering::Relaxed), 4);
+    pipeline.sql("INSERT INTO t (id, a, b) VALUES (1, 1, 2)");
+    pipeline.catch_up();
+    assert_eq!(rows(&pipeline, "t"), [r#"{"id":1,"a":1,"b":2}"#]);
 }
 
 #[test]

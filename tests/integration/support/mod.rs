@@ -33,7 +33,7 @@ pub(crate) use kafka::Kafka;
 pub(crate) use mysql::{Mysql, Position, Session};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use process::{Outcome, Running, binwake};
-pub(crate) use proxy::{Mishap, Proxy, packet_relay};
+pub(crate) use proxy::{DEADLOCK, Mishap, Proxy, packet_relay};
 pub(crate) use record::Record;
 pub(crate) use registry::Registry;
 pub(crate) use routes::Worker;

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 pub(crate) use broker::Mishap;
-pub(crate) use packets::packet_relay;
+pub(crate) use packets::{DEADLOCK, packet_relay};
 
 pub(crate) struct Proxy {
     port: u16,

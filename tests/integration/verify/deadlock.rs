@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{BIRDS, loaded, verify};
-use crate::support::packet_relay;
+use crate::support::{DEADLOCK, packet_relay};
 
 /// Answers every other `SHOW CREATE TABLE` of a connection as a deadlock's victim, and counts those.
 fn deadlocking_relay(target: u16, count: Arc<AtomicUsize>) -> u16 {
-    const DEADLOCK: &[u8] = b"\x11\0\0\x01\xff\xbd\x04#40001Deadlock";
     let mut has_lost = false;
     packet_relay(target, move |packet| {
         has_lost = !has_lost && packet.starts_with(b"\x03SHOW CREATE TABLE");

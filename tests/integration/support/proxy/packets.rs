@@ -5,6 +5,8 @@ use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::thread;
 
 const HEADER_BYTES: usize = 4;
+/// The answer to a statement that the server picked as a deadlock's victim.
+pub(crate) const DEADLOCK: &[u8] = b"\x11\0\0\x01\xff\xbd\x04#40001Deadlock";
 
 /// Gives its port. Each direction of each connection has a clone of `meddle`, which may change a
 /// packet's body, or give bytes that go back to the sender while the packet goes nowhere.
