@@ -87,11 +87,16 @@ impl OpenBatch {
         self.latest_timestamp = self.latest_timestamp.max(entry.timestamp);
     }
 
-    /// The batch as it is sent. It is never larger than its header and its records uncompressed.
-    pub(super) fn seal(&self, author: Author, first_sequence: i32, codec: &mut Codec) -> Bytes {
-        let (compression, records) = codec.pack(&self.body);
-        let length: usize = records.iter().map(|part| part.len()).sum();
-        let mut batch = Vec::with_capacity(HEADER_BYTES + length);
+    /// The batch as it is sent, in pieces. It is never larger than its header and its records uncompressed.
+    pub(super) fn seal(
+        &self,
+        author: Author,
+        first_sequence: i32,
+        codec: &mut Codec,
+    ) -> Vec<Bytes> {
+        let (compression, mut pieces) = codec.pack(&self.body);
+        let length: usize = pieces.iter().map(Bytes::len).sum();
+        let mut batch = Vec::with_capacity(HEADER_BYTES);
         // The broker fills in the offset and its leader's epoch.
         batch.put_i64(0);
         batch.put_i32((HEADER_BYTES - LENGTH_END + length) as i32);
@@ -106,10 +111,11 @@ impl OpenBatch {
         batch.put_i16(author.epoch);
         batch.put_i32(first_sequence);
         batch.put_i32(self.count);
-        records.iter().for_each(|part| batch.extend_from_slice(part));
         let (checksum, covered) = batch[CHECKSUM_AT..].split_at_mut(4);
-        checksum.copy_from_slice(&crc32c::crc32c(covered).to_be_bytes());
-        batch.into()
+        let add = |sum, piece: &Bytes| crc32c::crc32c_append(sum, piece);
+        checksum.copy_from_slice(&pieces.iter().fold(crc32c::crc32c(covered), add).to_be_bytes());
+        pieces.insert(0, batch.into());
+        pieces
     }
 }
 
@@ -175,7 +181,8 @@ mod tests {
                 prop_assert!(open.body.len() - before <= entry.most_bytes());
             }
             let author = Author { id: 1 << 40, epoch: 7, is_transactional };
-            let mut sealed = open.seal(author, 500, &mut Codec::new(Compression::None, None));
+            let pieces = open.seal(author, 500, &mut Codec::new(Compression::None, None));
+            let mut sealed = Bytes::from(pieces.concat());
             let read = RecordBatchDecoder::decode(&mut sealed).unwrap().records;
             prop_assert_eq!((read.len(), sealed.len()), (records.len(), 0));
             for (index, (read, wanted)) in read.into_iter().zip(records).enumerate() {

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use bytes::Bytes;
 use flate2::write::GzEncoder;
 
 use super::lz4::{self, Lz4};
@@ -86,12 +87,12 @@ impl Codec {
 
     /// Gives Kafka's number for the compression, and the bytes to send, in parts. Records that do not
     /// get smaller are left as they are, so that a batch that fits its topic's limit stays within it.
-    pub(super) fn pack<'a>(&'a mut self, body: &'a Body) -> (i16, Vec<&'a [u8]>) {
+    pub(super) fn pack(&mut self, body: &Body) -> (i16, Vec<Bytes>) {
         let (rest, mut parts) = (&body.rest[..], Vec::new());
         self.packed.clear();
         self.packed.shrink_to(KEPT_BYTES);
         let (number, outcome) = match self.compression {
-            Compression::None => return (0, vec![rest]),
+            Compression::None => return (0, vec![Bytes::copy_from_slice(rest)]),
             Compression::Gzip => (1, self.gzip(rest)),
             Compression::Snappy => (2, self.snappy(rest)),
             Compression::Lz4 => {
@@ -105,13 +106,13 @@ impl Codec {
             }
             Compression::Zstd => (4, self.zstd(rest)),
         };
-        parts.push(&self.packed);
-        let is_smaller = || parts.iter().map(|part| part.len()).sum::<usize>() < rest.len();
+        let length = parts.iter().map(Bytes::len).sum::<usize>() + self.packed.len();
         // Once blocks were packed ahead, `rest` is not all of the records, and the frame is smaller.
-        if body.ahead.plain_bytes > 0 || outcome.is_ok() && is_smaller() {
+        if body.ahead.plain_bytes > 0 || outcome.is_ok() && length < rest.len() {
+            parts.push(Bytes::copy_from_slice(&self.packed));
             (number, parts)
         } else {
-            (0, vec![rest])
+            (0, vec![Bytes::copy_from_slice(rest)])
         }
     }
 

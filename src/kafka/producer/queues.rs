@@ -45,7 +45,9 @@ impl Backlog {
 }
 
 pub(super) struct Sealed {
-    pub bytes: Bytes,
+    pub pieces: Vec<Bytes>,
+    /// Of all pieces.
+    pub length: usize,
     pub contents: Backlog,
 }
 
@@ -183,15 +185,16 @@ impl Queues {
         self.with_open.remove(&place);
         let queue = queue(&mut self.topics, place);
         let Some((batch, contents)) = queue.open.take() else { return };
-        let bytes = batch.seal(author, queue.next_sequence, &mut self.codec);
+        let pieces = batch.seal(author, queue.next_sequence, &mut self.codec);
+        let length = pieces.iter().map(Bytes::len).sum();
         // Kafka's sequence numbers go on from 0 after the largest.
         queue.next_sequence = queue.next_sequence.wrapping_add(batch.count) & i32::MAX;
         self.open_bytes -= batch.body.weight();
-        self.sealed_bytes += bytes.len();
-        queue.sealed.push_back(Sealed { bytes, contents });
+        self.sealed_bytes += length;
+        queue.sealed.push_back(Sealed { pieces, length, contents });
         self.with_sealed.insert(place);
-        let length = batch.body.len();
-        self.spare.offer(batch.body.rest, length);
+        let plain_bytes = batch.body.len();
+        self.spare.offer(batch.body.rest, plain_bytes);
     }
 
     /// The next batch of each partition that has one, topic by topic.
@@ -206,7 +209,7 @@ impl Queues {
     pub(super) fn acknowledge(&mut self, place: Place) {
         let queue = queue(&mut self.topics, place);
         let Some(batch) = queue.sealed.pop_front() else { return };
-        self.sealed_bytes -= batch.bytes.len();
+        self.sealed_bytes -= batch.length;
         self.backlog.remove(batch.contents);
         if queue.sealed.is_empty() {
             self.with_sealed.remove(&place);
@@ -269,7 +272,8 @@ mod tests {
         }
         queues.seal_all(Author::default());
         let mut batches = Vec::new();
-        while let Some(Sealed { bytes, contents }) = queues.front(PLACE) {
+        while let Some(Sealed { pieces, contents, .. }) = queues.front(PLACE) {
+            let bytes = pieces.concat();
             batches.push((i32::from_be_bytes(bytes[53..57].try_into().unwrap()), contents.records));
             queues.acknowledge(PLACE);
         }

@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::error::ParseResponseErrorCode;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::ProduceResponse;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::backoff::{AFTER_FAILURE, Backoff};
@@ -18,10 +17,9 @@ use super::coordinator::Coordinator;
 use super::directory::Directory;
 use super::queues::{Place, Queues};
 use crate::config::Address;
-use crate::kafka::wire::{Dialer, Link, Pending, code};
+use crate::kafka::wire::{Dialer, Link, Pending, Produce, code};
 use crate::model::Fault;
 
-const ALL_REPLICAS: i16 = -1;
 const REQUEST_TIMEOUT_MS: i32 = 30_000;
 /// Far below the 100 MiB that brokers take by default. A larger batch goes alone.
 const REQUEST_BYTES: usize = 4 << 20;
@@ -99,7 +97,7 @@ impl Shipper {
             if is_busy || self.under_way.contains(&place) || !coordinator.admits(place) {
                 continue;
             }
-            let size = batch.bytes.len() + directory.name(place.0).len() + FRAMING_BYTES;
+            let size = batch.length + directory.name(place.0).len() + FRAMING_BYTES;
             let (_, places, bytes) = loads
                 .entry(broker)
                 .or_insert_with(|| (address.clone(), vec![], REQUEST_HEADER_BYTES));
@@ -110,11 +108,15 @@ impl Shipper {
         }
         for (broker, (address, places, _)) in loads {
             let timeout = self.dialer.cluster.number("request.timeout.ms");
-            let request = ProduceRequest::default()
-                .with_transactional_id(coordinator.id.clone())
-                .with_acks(ALL_REPLICAS)
-                .with_timeout_ms(timeout.unwrap_or(REQUEST_TIMEOUT_MS))
-                .with_topic_data(cargo(&places, queues, directory));
+            let load = |&place: &Place| Some((place.1 as i32, queues.front(place)?.pieces.clone()));
+            let topics = places.chunk_by(|one, other| one.0 == other.0).map(|places| {
+                (directory.name(places[0].0).clone(), places.iter().filter_map(load).collect())
+            });
+            let request = Produce {
+                transaction: coordinator.id.clone(),
+                timeout_ms: timeout.unwrap_or(REQUEST_TIMEOUT_MS),
+                topics: topics.collect(),
+            };
             self.under_way.extend(&places);
             let route = self.route(broker, address)?;
             let answer = route.link.ask(request, route.backoff.pause());
@@ -249,20 +251,6 @@ impl Shipment {
         let mut leaders = self.places.iter().filter_map(|&place| directory.leader(place));
         leaders.any(|leader| leader != (broker, &link.address))
     }
-}
-
-fn cargo(places: &[Place], queues: &Queues, directory: &Directory) -> Vec<TopicProduceData> {
-    let batch = |&place: &Place| {
-        PartitionProduceData::default()
-            .with_index(place.1 as i32)
-            .with_records(queues.front(place).map(|batch| batch.bytes.clone()))
-    };
-    let topics = places.chunk_by(|one, other| one.0 == other.0).map(|places| {
-        TopicProduceData::default()
-            .with_name(directory.name(places[0].0).clone())
-            .with_partition_data(places.iter().map(batch).collect())
-    });
-    topics.collect()
 }
 
 fn is_passing(error_code: i16) -> bool {

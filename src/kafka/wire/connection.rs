@@ -9,18 +9,19 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Trouble;
+use super::frame::Frame;
 
 /// A longer answer is taken for the greeting of something that is not a broker.
 const LONGEST_ANSWER: usize = 100_000_000;
 
 /// A request, with the versions of it that mean what the producer expects.
-pub(in crate::kafka) trait Question:
-    Encodable + HeaderVersion + Send + 'static
-{
+pub(in crate::kafka) trait Question: HeaderVersion + Send + 'static {
     type Response: Decodable + HeaderVersion + Send;
     const KEY: ApiKey;
     const OLDEST: i16;
     const NEWEST: i16;
+
+    fn write(&self, frame: &mut Frame, version: i16) -> Result<(), String>;
 }
 
 macro_rules! questions {
@@ -30,12 +31,17 @@ macro_rules! questions {
             const KEY: ApiKey = ApiKey::$key;
             const OLDEST: i16 = $oldest;
             const NEWEST: i16 = $newest;
+
+            fn write(&self, frame: &mut Frame, version: i16) -> Result<(), String> {
+                self.encode(&mut frame.end, version).map_err(|error| error.to_string())
+            }
         }
     )*};
 }
 
-// The newest versions stop short of Kafka 4's second transaction protocol, in which the broker adds
-// partitions by itself. It then waits 20 ms whenever the last commit's markers are still under way.
+// The newest versions, `Produce`'s too, stop short of Kafka 4's second transaction protocol, in which the
+// broker adds partitions by itself. It then waits 20 ms whenever the last commit's markers are still
+// under way.
 questions! {
     ApiVersions: ApiVersionsRequest -> ApiVersionsResponse, 0..=0;
     SaslHandshake: SaslHandshakeRequest -> SaslHandshakeResponse, 1..=1;
@@ -44,7 +50,6 @@ questions! {
     FindCoordinator: FindCoordinatorRequest -> FindCoordinatorResponse, 1..=3;
     InitProducerId: InitProducerIdRequest -> InitProducerIdResponse, 0..=4;
     AddPartitionsToTxn: AddPartitionsToTxnRequest -> AddPartitionsToTxnResponse, 0..=3;
-    Produce: ProduceRequest -> ProduceResponse, 3..=9;
     EndTxn: EndTxnRequest -> EndTxnResponse, 0..=3;
 }
 
@@ -58,13 +63,11 @@ pub(super) struct Connection {
     client_id: StrBytes,
     last_correlation_id: i32,
     offered: Vec<ApiVersion>,
-    frame: Vec<u8>,
 }
 
 impl Connection {
     pub(super) fn greet(stream: Box<dyn Stream>, client_id: StrBytes) -> Result<Self, Trouble> {
-        let mut connection =
-            Self { stream, client_id, last_correlation_id: 0, offered: vec![], frame: vec![] };
+        let mut connection = Self { stream, client_id, last_correlation_id: 0, offered: vec![] };
         connection.offered = connection.exchange(ApiVersionsRequest::default(), 0)?.api_keys;
         Ok(connection)
     }
@@ -102,22 +105,14 @@ impl Connection {
             .with_request_api_version(version)
             .with_correlation_id(self.last_correlation_id)
             .with_client_id(Some(self.client_id.clone()));
-        let header_version = Q::header_version(version);
-        let frame = &mut self.frame;
-        let written = header.compute_size(header_version).and_then(|header_size| {
-            let size = header_size + question.compute_size(version)?;
-            // A buffer is kept for as long as requests are about its size.
-            frame.clear();
-            frame.shrink_to(size.saturating_mul(4));
-            frame.reserve_exact(4 + size);
-            frame.extend(i32::try_from(size)?.to_be_bytes());
-            header.encode(frame, header_version)?;
-            question.encode(frame, version)
-        });
+        let mut frame = Frame::default();
+        let written = (header.encode(&mut frame.end, Q::header_version(version)))
+            .map_err(|error| error.to_string())
+            .and_then(|()| question.write(&mut frame, version));
         written.map_err(|error| {
             Trouble::in_transport(format!("a {:?} request cannot be written: {error}", Q::KEY))
         })?;
-        Ok(self.stream.write_all(frame)?)
+        Ok(frame.send(&mut self.stream)?)
     }
 
     fn receive(&mut self) -> Result<Bytes, Trouble> {
@@ -141,9 +136,10 @@ impl Connection {
 mod tests {
     use std::io::{self, Cursor};
 
-    use kafka_protocol::messages::{EndTxnRequest, ProduceRequest};
+    use kafka_protocol::messages::EndTxnRequest;
 
     use super::*;
+    use crate::kafka::wire::Produce;
 
     /// Takes any request, and gives these bytes.
     struct Canned(Cursor<Vec<u8>>);
@@ -188,7 +184,7 @@ mod tests {
         // Produce in versions 0 to 2, and nothing else.
         let offer = b"\0\0\0\x10\0\0\0\x01\0\0\0\0\0\x01\0\0\0\0\0\x02";
         let mut connection = greeted_with(offer).unwrap();
-        let produce = connection.ask(ProduceRequest::default()).unwrap_err();
+        let produce = connection.ask(Produce::default()).unwrap_err();
         let end = connection.ask(EndTxnRequest::default()).unwrap_err();
         assert_eq!([produce.code, end.code], [Code::UnsupportedVersion; 2]);
     }

@@ -2,7 +2,9 @@
 
 mod connection;
 mod dialer;
+mod frame;
 mod link;
+mod produce;
 mod sasl;
 mod scout;
 mod tls;
@@ -14,6 +16,7 @@ use crate::config::Address;
 
 pub(super) use dialer::Dialer;
 pub(super) use link::{Condition, Link, Pending};
+pub(super) use produce::Produce;
 pub(super) use scout::Scout;
 
 /// Why a request got no answer. Unless it was never sent, the broker may still carry it out.

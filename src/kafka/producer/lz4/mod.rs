@@ -3,6 +3,7 @@
 mod choice;
 mod quick;
 
+use bytes::Bytes;
 use choice::Encoders;
 
 /// A frame of independent blocks of 64 KiB without checksums, which is what Kafka's own clients write.
@@ -20,7 +21,7 @@ const STORED: u32 = 1 << 31;
 pub(super) struct Blocks {
     /// The producer's number for the topic that the frame goes to.
     topic: usize,
-    list: Vec<Vec<u8>>,
+    list: Vec<Bytes>,
     pub plain_bytes: usize,
     pub packed_bytes: usize,
     first_saved_too_little: bool,
@@ -36,8 +37,8 @@ impl Blocks {
         plain.len() >= BLOCK_BYTES && !self.first_saved_too_little
     }
 
-    pub(super) fn start_of_frame(&self) -> impl Iterator<Item = &[u8]> {
-        [&FRAME_START[..]].into_iter().chain(self.list.iter().map(Vec::as_slice))
+    pub(super) fn start_of_frame(&self) -> impl Iterator<Item = Bytes> {
+        [Bytes::from_static(&FRAME_START)].into_iter().chain(self.list.iter().cloned())
     }
 }
 
@@ -81,7 +82,7 @@ impl Lz4 {
         if saves_enough {
             blocks.plain_bytes += plain.len();
             blocks.packed_bytes += packed.len();
-            blocks.list.push(packed);
+            blocks.list.push(packed.into());
         }
         saves_enough
     }

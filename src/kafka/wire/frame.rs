@@ -1,0 +1,45 @@
+//! A request's bytes, in pieces, so that records go to the socket from where they are.
+
+use std::io::{self, IoSlice, Write};
+
+use bytes::{Bytes, BytesMut};
+
+/// A shorter piece is copied: under TLS each one costs a record and a system call.
+const SHORTEST_SHARED: usize = 4 << 10;
+
+#[derive(Default)]
+pub(in crate::kafka) struct Frame {
+    pieces: Vec<Bytes>,
+    /// What follows the pieces.
+    pub(super) end: BytesMut,
+}
+
+impl Frame {
+    pub(super) fn share(&mut self, piece: &Bytes) {
+        if piece.len() < SHORTEST_SHARED {
+            self.end.extend_from_slice(piece);
+        } else {
+            self.pieces.extend([self.end.split().freeze(), piece.clone()]);
+        }
+    }
+
+    /// Sends its length, then its bytes.
+    pub(super) fn send(mut self, stream: &mut impl Write) -> io::Result<()> {
+        self.pieces.push(self.end.freeze());
+        let length: usize = self.pieces.iter().map(Bytes::len).sum();
+        let length = i32::try_from(length).map_err(io::Error::other)?.to_be_bytes();
+        self.pieces[0] = [&length[..], &self.pieces[0]].concat().into();
+        self.pieces.retain(|piece| !piece.is_empty());
+        let mut slices = Vec::from_iter(self.pieces.iter().map(|piece| IoSlice::new(piece)));
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            match stream.write_vectored(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut rest, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
