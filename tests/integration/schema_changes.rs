@@ -100,11 +100,17 @@ fn full_row_metadata_wins_over_the_catalog() {
 
 #[test]
 fn the_first_catalog_is_right_when_a_deadlock_lets_ddl_at_a_table_that_it_held() {
+    first_catalog_after_a_deadlock_of("SHOW CREATE TABLE");
+    first_catalog_after_a_deadlock_of("SELECT 1 FROM");
+}
+
+fn first_catalog_after_a_deadlock_of(statement: &str) {
     let schema = "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT)";
     let mut pipeline =
         Pipeline::new(schema).with("mysql.ssl_mode", "disabled").with("snapshot.mode", "never");
     let (mysql, database) = (pipeline.mysql.clone(), pipeline.database.clone());
     let look = format!("\x03SHOW CREATE TABLE `{database}`.`t`");
+    let victim = format!("\x03{statement} `{database}`.`t`");
     let steps = Arc::new(AtomicUsize::new(0));
     let taken = Arc::clone(&steps);
     let port = packet_relay(mysql.port(), move |packet| {
@@ -116,7 +122,7 @@ fn the_first_catalog_is_right_when_a_deadlock_lets_ddl_at_a_table_that_it_held()
             1 if packet.starts_with(b"\x03START TRANSACTION") => {
                 packet[1..6].copy_from_slice(b"DO 0#");
             }
-            2 if packet == look.as_bytes() => {}
+            2 if packet.starts_with(victim.as_bytes()) => {}
             3 if packet.starts_with(b"\x03SHOW BINARY LOG STATUS") => swap(),
             _ => return None,
         }

@@ -167,7 +167,8 @@ impl Queues {
         }
     }
 
-    /// Gives the batch's new weight, if it could be made to wait in less memory. It cannot twice in a row.
+    /// Gives the batch's new weight, if it could be made to wait in less memory. Each way works once
+    /// at most, until it takes another record.
     fn shrink(&mut self, place: Place) -> Option<usize> {
         let (OpenBatch { body, .. }, _) = queue(&mut self.topics, place).open.as_mut()?;
         let before = body.weight();

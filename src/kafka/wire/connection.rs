@@ -105,7 +105,7 @@ impl Connection {
             .with_request_api_version(version)
             .with_correlation_id(self.last_correlation_id)
             .with_client_id(Some(self.client_id.clone()));
-        let mut frame = Frame::default();
+        let mut frame = Frame::new();
         let written = (header.encode(&mut frame.end, Q::header_version(version)))
             .map_err(|error| error.to_string())
             .and_then(|()| question.write(&mut frame, version));

@@ -4,10 +4,11 @@ use std::io::{self, IoSlice, Write};
 
 use bytes::{Bytes, BytesMut};
 
-/// A shorter piece is copied: under TLS each one costs a record and a system call.
-const SHORTEST_SHARED: usize = 4 << 10;
+/// A shorter piece is copied, and fills a TLS record together with its neighbours.
+const SHORTEST_SHARED: usize = 16 << 10;
+/// Copies go into buffers of this size, since one that grew would be copied again.
+const COPIES_BYTES: usize = 64 << 10;
 
-#[derive(Default)]
 pub(in crate::kafka) struct Frame {
     pieces: Vec<Bytes>,
     /// What follows the pieces.
@@ -15,12 +16,19 @@ pub(in crate::kafka) struct Frame {
 }
 
 impl Frame {
+    pub(super) fn new() -> Self {
+        Self { pieces: Vec::new(), end: BytesMut::with_capacity(COPIES_BYTES) }
+    }
+
     pub(super) fn share(&mut self, piece: &Bytes) {
-        if piece.len() < SHORTEST_SHARED {
-            self.end.extend_from_slice(piece);
-        } else {
-            self.pieces.extend([self.end.split().freeze(), piece.clone()]);
+        if piece.len() >= SHORTEST_SHARED {
+            return self.pieces.extend([self.end.split().freeze(), piece.clone()]);
         }
+        if self.end.len() + piece.len() > self.end.capacity() {
+            let full = std::mem::replace(&mut self.end, BytesMut::with_capacity(COPIES_BYTES));
+            self.pieces.push(full.freeze());
+        }
+        self.end.extend_from_slice(piece);
     }
 
     /// Sends its length, then its bytes.

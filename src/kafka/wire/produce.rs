@@ -159,7 +159,7 @@ mod tests {
 
     fn piece() -> impl Strategy<Value = Bytes> {
         let noise = |length| std::iter::repeat_with(|| fastrand::u8(..)).take(length).collect();
-        prop_oneof![0..130_usize, 4090..4100_usize, 0..9000_usize].prop_map(noise)
+        prop_oneof![0..130_usize, 16_380..16_390_usize, 0..20_000_usize].prop_map(noise)
     }
 
     proptest! {
@@ -167,11 +167,11 @@ mod tests {
         fn in_every_version_it_is_what_the_crate_writes_however_little_the_socket_takes(
             transaction in option::of(text()),
             timeout_ms: i32,
-            topics in vec((text(), vec((any::<i32>(), vec(piece(), 0..4)), 0..3)), 0..3),
+            topics in vec((text(), vec((any::<i32>(), vec(piece(), 0..7)), 0..3)), 0..3),
             version in Produce::OLDEST..=Produce::NEWEST,
-            most in 1..10_000_usize,
+            most in 50..30_000_usize,
         ) {
-            let (produce, mut frame) = (Produce { transaction, timeout_ms, topics }, Frame::default());
+            let (produce, mut frame) = (Produce { transaction, timeout_ms, topics }, Frame::new());
             let mut socket = Narrow { taken: Vec::new(), most, is_interrupted: false };
             produce.write(&mut frame, version).unwrap();
             frame.send(&mut socket).unwrap();
@@ -183,6 +183,6 @@ mod tests {
     fn an_id_too_long_for_its_length_is_not_written() {
         let transaction = Some(StrBytes::from("x".repeat(1 << 15)).into());
         let produce = Produce { transaction, ..Produce::default() };
-        assert!(produce.write(&mut Frame::default(), 3).is_err());
+        assert!(produce.write(&mut Frame::new(), 3).is_err());
     }
 }

@@ -195,3 +195,25 @@ fn is_end(packet: &[u8]) -> bool {
 pub(super) fn unexpected() -> Error {
     DriverError::UnexpectedPacket { payload: Vec::new() }.into()
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_executor::block_on;
+    use tokio::io::{AsyncWriteExt, duplex};
+
+    use super::*;
+
+    #[test]
+    fn rows_that_the_server_broke_off_never_seem_to_end_and_a_command_may_follow() {
+        const BROKEN_OFF: &[u8] = b"\x05\0\0\0\xff\x25\x05no";
+        const DONE: &[u8] = b"\x07\0\0\x01\0\0\0\x02\0\0\0";
+        let (ours, mut theirs) = duplex(1000);
+        let mut direct = Direct { answer: Answer::Midway, ..Direct::over(Packets::new(ours)) };
+        block_on(async {
+            theirs.write_all(&[BROKEN_OFF, DONE].concat()).await.unwrap();
+            assert!(matches!(direct.next_row(&mut Vec::new()).await, Err(Error::Server(_))));
+            assert!(direct.next_row(&mut Vec::new()).await.is_err());
+            assert!(direct.query("DO 0").await.unwrap().is_empty());
+        });
+    }
+}
