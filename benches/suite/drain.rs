@@ -155,7 +155,6 @@ impl<'a> Backlog<'a> {
             if records.is_empty() {
                 records = bench.kafka.read_all(&self.topics_of(pipeline));
             }
-            measure::wait_for_quiet();
             bare.push(ceilings::produce(&bench.kafka, &records));
             measure::wait_for_quiet();
             theirs.extend(connectors.pop().map(|peer| peer.deliver(records.len() as u64)));

@@ -33,7 +33,8 @@ struct Delays {
     worst_p99: f64,
     /// Of the whole machine, with the writers, the consumer and the warm-up.
     cores_busy: f64,
-    /// The median length of the broker's stops for garbage collection, and their share of the time.
+    /// The broker's stops for garbage collection after the warm-up: their median length, and their
+    /// share of the time.
     pauses: Option<(f64, f64)>,
 }
 
@@ -122,12 +123,15 @@ fn under_load(bench: &Bench, database: &str, topic: &str) -> Delays {
     partitions.set_all_offsets(Offset::Beginning).unwrap();
     consumer.assign(&partitions).unwrap();
 
-    let earlier_pauses = pauses_of_the_broker(bench).len();
     let (began, cpu) = (Instant::now(), measure::machine_cpu_seconds());
     let each = (WARM_UP + MEASURED * bench.runs as u32).as_secs() as u32 * PER_SECOND / WRITERS;
     // For each stretch of time, the delays of the rows written in it.
     let mut stretches = vec![Vec::new(); bench.runs as usize];
-    std::thread::scope(|scope| {
+    let earlier_pauses = std::thread::scope(|scope| {
+        let warmed_up = scope.spawn(|| {
+            std::thread::sleep(WARM_UP);
+            pauses_of_the_broker(bench).len()
+        });
         for writer in 0..WRITERS {
             scope.spawn(move || {
                 let mut session = bench.mysql.session();
@@ -155,11 +159,12 @@ fn under_load(bench: &Bench, database: &str, topic: &str) -> Delays {
                 .into_iter()
                 .for_each(|delays| delays.push((began.elapsed() - written).as_secs_f64() * 1000.0));
         }
+        warmed_up.join().unwrap()
     });
     let seconds = began.elapsed().as_secs_f64();
     let cores_busy = (measure::machine_cpu_seconds() - cpu) / seconds;
     let pauses = pauses_of_the_broker(bench).split_off(earlier_pauses);
-    let share = pauses.iter().sum::<f64>() / 1000.0 / seconds;
+    let share = pauses.iter().sum::<f64>() / 1000.0 / (seconds - WARM_UP.as_secs_f64());
     let pauses = (!pauses.is_empty()).then(|| (percentile(pauses, 50), share));
     let median =
         |figure: &dyn Fn(&Vec<f64>) -> f64| percentile(stretches.iter().map(figure).collect(), 50);

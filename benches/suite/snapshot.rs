@@ -101,7 +101,6 @@ pub(crate) fn beside_the_peer(bench: &Bench) {
         if records.is_empty() {
             records = pipeline.records("t");
         }
-        measure::wait_for_quiet();
         bare.push(ceilings::produce(&bench.kafka, &records));
         measure::wait_for_quiet();
         receiving.push(ceilings::select(&bench.mysql, &table, rows));
