@@ -48,7 +48,7 @@ pub(crate) fn produce(kafka: &Kafka, records: &[Record]) -> Usage {
             std::thread::sleep(Duration::from_millis(1));
         }
     };
-    // The broker goes on working at new topics, which binwake and the peer got well before their runs.
+    // The broker goes on working at new topics, the longer the more partitions they have.
     measure::wait_for_quiet();
     // Connecting and getting a producer id are start-up.
     assert!(send(ready[0].0, ready[0].1));
