@@ -68,13 +68,28 @@ need_build_tools() {
   done
   pkg-config --exists openssl 2>/dev/null || missing+=(libssl-dev)
   pkg-config --exists zlib 2>/dev/null || missing+=(zlib1g-dev)
-  ((${#missing[@]})) || return 0
+  apt_install "the build" "${missing[@]}"
+}
+
+# The same for `--features kerberos`. The last package is needed where the program runs.
+need_kerberos_libraries() {
+  local missing=()
+  pkg-config --exists mit-krb5-gssapi 2>/dev/null || missing+=(libkrb5-dev)
+  pkg-config --exists libsasl2 2>/dev/null || missing+=(libsasl2-dev)
+  compgen -G '/usr/lib/llvm*/lib/libclang.so*' >/dev/null || have clang || missing+=(libclang-dev)
+  [[ -n $(find /usr/lib* -maxdepth 3 -name 'libgssapiv2.so*' 2>/dev/null) ]] || missing+=(libsasl2-modules-gssapi-mit)
+  apt_install Kerberos "${missing[@]}"
+}
+
+# apt_install WHAT_NEEDS_THEM PACKAGE...
+apt_install() {
+  (($# > 1)) || return 0
   if ((EUID != 0)) || ! have apt-get; then
-    die "the build needs ${missing[*]}. On Debian or Ubuntu:
-  sudo apt-get update && sudo apt-get install ${missing[*]}"
+    die "$1 needs ${*:2}. On Debian or Ubuntu:
+  sudo apt-get update && sudo apt-get install ${*:2}"
   fi
   apt-get update -qq >&2
-  apt-get install -qq --no-install-recommends "${missing[@]}" >&2
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${@:2}" >&2
 }
 
 # The directory for the data, logs and pids of this checkout's servers.
