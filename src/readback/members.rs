@@ -4,6 +4,8 @@
 
 use std::borrow::Cow;
 
+use wide::u8x16;
+
 /// Gives each name without its quotes and each value, both as they are spelled. It ends where the
 /// text stops being an object, and looks no further than it is asked to.
 pub(crate) fn members(object: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -61,12 +63,26 @@ fn value(text: &[u8]) -> Option<(&[u8], &[u8])> {
 #[inline]
 fn end_of_string(text: &[u8], mut at: usize) -> Option<usize> {
     loop {
-        at += memchr::memchr2(b'"', b'\\', text.get(at..)?)?;
+        at += before_quote_or_backslash(text.get(at..)?)?;
         if text[at] == b'"' {
             return Some(at + 1);
         }
         at += 2;
     }
+}
+
+/// Most strings are so short that `memchr` would take longer to begin than to search them.
+#[inline]
+fn before_quote_or_backslash(text: &[u8]) -> Option<usize> {
+    let (blocks, rest) = text.as_chunks();
+    for (number, block) in blocks.iter().enumerate() {
+        let block = u8x16::from_array(*block);
+        let found = block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\'));
+        if let found @ 1.. = found.to_bitmask() {
+            return Some(number * 16 + found.trailing_zeros() as usize);
+        }
+    }
+    Some(blocks.len() * 16 + rest.iter().position(|byte| matches!(byte, b'"' | b'\\'))?)
 }
 
 fn end_of_brackets(text: &[u8]) -> Option<usize> {

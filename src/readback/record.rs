@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use twox_hash::XxHash3_128;
+use twox_hash::{XxHash3_64, XxHash3_128, XxHash64};
 
 use super::authorship::Traces;
 use super::members::{is_named, is_text, member, members};
@@ -15,8 +15,20 @@ use crate::model::{Progress, Table, TableName};
 use crate::schema::{Era, Lineage};
 
 /// Kafka tells keys apart by their bytes, those of a schema or its id included.
+///
+/// The upper half leaves out the lowest digits of a number. So about a hundred rows that follow each
+/// other in the table also do in a file that is sorted by tags, and one read finds them all.
 pub(crate) fn key_tag(key: &[u8]) -> u128 {
-    XxHash3_128::oneshot(key)
+    let last_digit = || key.iter().rposition(u8::is_ascii_digit);
+    let lowest = match key {
+        // After a schema's id, a number's lowest bits come first.
+        [0, _, _, _, _, _, ..] => 5..6,
+        _ => last_digit().map_or(0..0, |at| at.saturating_sub(1)..at + 1),
+    };
+    let neighbours =
+        XxHash64::oneshot(XxHash3_64::oneshot(&key[..lowest.start]), &key[lowest.end..]);
+    let whole = XxHash3_64::oneshot(key);
+    u128::from(neighbours) << 64 | u128::from(whole)
 }
 
 pub(crate) struct TopicRecord<'a> {

@@ -42,7 +42,7 @@ pub(crate) struct IndexLog {
 impl IndexLog {
     pub(crate) fn new(directory: &Path) -> Self {
         let (directory, (ids, doubted, block)) = (directory.into(), Default::default());
-        let offsets = Runs::new(&directory, |_, _| false);
+        let offsets = Runs::for_searches(&directory);
         Self { records: Spool::new(&directory), offsets, ids, doubted, block }
     }
 

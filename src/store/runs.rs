@@ -18,8 +18,9 @@ use crate::model::Fault;
 /// One read finds an entry in a block.
 const BLOCK_BYTES: usize = 3 << 10;
 const UNSORTED_BYTES: usize = 4 << 20;
-/// So many runs of about one size become one.
-const FAN_IN: usize = 8;
+/// So many runs of about one size become one. A search reads each run, and a merge each entry.
+const FAN_IN: usize = 64;
+const FAN_IN_FOR_SEARCHES: usize = 8;
 const READ_AHEAD_BYTES: usize = 32 << 10;
 /// So many unsorted entries are searched as they are.
 const SEARCHED_UNSORTED: usize = 512;
@@ -86,6 +87,7 @@ pub(crate) struct Runs<const N: usize> {
     directory: Arc<Path>,
     runs: Vec<Run<N>>,
     unsorted: Vec<[u64; N]>,
+    fan_in: usize,
     /// Whether an entry is of no use beside the one that sorts right after it.
     is_superseded: fn(&[u64; N], &[u64; N]) -> bool,
 }
@@ -96,7 +98,11 @@ impl<const N: usize> Runs<N> {
         is_superseded: fn(&[u64; N], &[u64; N]) -> bool,
     ) -> Self {
         let (directory, (runs, unsorted)) = (Arc::clone(directory), Default::default());
-        Self { directory, runs, unsorted, is_superseded }
+        Self { directory, runs, unsorted, fan_in: FAN_IN, is_superseded }
+    }
+
+    pub(super) fn for_searches(directory: &Arc<Path>) -> Self {
+        Self { fan_in: FAN_IN_FOR_SEARCHES, ..Self::new(directory, |_, _| false) }
     }
 
     #[inline]
@@ -139,9 +145,10 @@ impl<const N: usize> Runs<N> {
         drop(entries);
         self.unsorted = unsorted;
 
-        let size = |run: &Run<N>| run.len.max(1).ilog(FAN_IN as u64);
+        let fan_in = self.fan_in;
+        let size = |run: &Run<N>| run.len.max(1).ilog(fan_in as u64);
         while let Some(newest) = self.runs.last().map(size)
-            && self.runs.iter().filter(|run| size(run) == newest).count() >= FAN_IN
+            && self.runs.iter().filter(|run| size(run) == newest).count() >= fan_in
         {
             let mut merged = Sorted::of(self.runs.extract_if(.., |run| size(run) <= newest))?;
             self.add_run(|| merged.next())?;
@@ -223,7 +230,7 @@ mod tests {
     #[test]
     fn entries_are_found_and_sorted_in_memory_and_in_files() {
         let (mut random, directory) = (fastrand::Rng::with_seed(1), std::env::temp_dir().into());
-        let (mut runs, mut all) = (Runs::<2>::new(&directory, |_, _| false), Vec::new());
+        let (mut runs, mut all) = (Runs::<2>::for_searches(&directory), Vec::new());
         for number in 0..60_000 {
             // One first number fills several blocks.
             all.push([if number % 50 == 0 { 7 } else { random.u64(..20_000) }, number]);

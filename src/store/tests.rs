@@ -200,3 +200,15 @@ fn the_cache_finds_the_latest_rows_of_a_link_across_loadings() {
     assert_eq!(obsolete, Vec::from_iter(model.into_keys().filter(|key| key[3] == 1)));
     assert_eq!(cache.upkeep(&[2].into()).unwrap().obsolete, Vec::<Vec<u8>>::new());
 }
+
+#[test]
+fn tags_tell_keys_apart_and_keep_at_most_a_few_hundred_together() {
+    let json = |id: u32| format!(r#"{{"id":{id}}}"#).into_bytes();
+    let avro = |id: u32| [&[0, 0, 0, 0, 7][..], &[id as u8 | 0x80, (id >> 7) as u8]].concat();
+    let text = |id: u32| format!("7{}", char::from_u32(0x100 + id).unwrap()).into_bytes();
+    for (key, groups) in [(&json as &dyn Fn(u32) -> Vec<u8>, 50), (&avro, 40), (&text, 5000)] {
+        let tags = Vec::from_iter((1000..6000).map(|id| key_tag(&key(id))));
+        let distinct = |shift: u32| BTreeSet::from_iter(tags.iter().map(|it| it >> shift)).len();
+        assert_eq!((distinct(0), distinct(64)), (5000, groups));
+    }
+}

@@ -34,8 +34,12 @@ pub(crate) struct TopicRows {
     unsettled: u64,
     added_keys: HashSet<u128>,
     leftovers: Option<Leftovers>,
-    block: Vec<[u64; Entry::WORDS]>,
+    /// The upper half of the last tag that was looked for, and the rows that share it, numbered.
+    neighbours: (Option<u64>, Vec<(u64, Words)>),
+    block: Vec<Words>,
 }
+
+type Words = [u64; Entry::WORDS];
 
 struct Leftovers {
     listing: Listing,
@@ -67,6 +71,7 @@ impl TopicRows {
             unsettled,
             added_keys,
             leftovers,
+            neighbours: Default::default(),
             block,
         }
     }
@@ -117,6 +122,7 @@ impl TopicRows {
         let mut sorted = std::mem::replace(&mut self.added, added).into_sorted(Some(earlier))?;
         (self.settled, self.unsettled, self.added_keys, self.leftovers) = Default::default();
 
+        self.neighbours.0 = None;
         let (mut summary, mut fold) = (TopicSummary::default(), Fold::default());
         loop {
             let next = sorted.next()?.map(|words| Entry::unpack(&words));
@@ -167,6 +173,7 @@ impl TopicRows {
             }
             row.copies_met += 1;
             if row.copies_met < row.copies {
+                self.neighbours.0 = None;
                 return self.rows.replace(number, &row.pack()).map(|()| Held::Equal);
             }
             Ok(if self.settle(number) { Held::Equal } else { Held::None })
@@ -265,12 +272,17 @@ impl TopicRows {
     }
 
     fn find(&mut self, tag: u128) -> Result<Option<(u64, Entry)>, Fault> {
-        self.rows.find((tag >> 64) as u64, &mut self.block, |number, words| {
-            match Some(Entry::unpack(words)).filter(|row| row.tag == tag && row.is_own) {
-                Some(row) => ControlFlow::Break((number, row)),
-                None => ControlFlow::Continue(()),
-            }
-        })
+        let ((half, rows), upper) = (&mut self.neighbours, (tag >> 64) as u64);
+        if half.take() != Some(upper) {
+            rows.clear();
+            self.rows.find(upper, &mut self.block, |number, words| {
+                rows.push((number, *words));
+                ControlFlow::<()>::Continue(())
+            })?;
+        }
+        *half = Some(upper);
+        let at = rows.binary_search_by_key(&(tag as u64), |(_, words)| words[1]).ok();
+        Ok(at.map(|at| (rows[at].0, Entry::unpack(&rows[at].1))).filter(|(_, row)| row.is_own))
     }
 
     /// Whether it was not settled before.
