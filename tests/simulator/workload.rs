@@ -17,6 +17,10 @@ use crate::model::Place;
 
 pub(super) const AT_ONCE: [Duration; 2] = [Duration::ZERO; 2];
 
+/// Each steady write may cost several queries, and nothing catches up with a writer that is faster
+/// than itself. So it pauses when it is so many entries ahead.
+const MOST_STEADY_LAG: usize = 100;
+
 pub(super) struct Workload {
     /// Rows have ids below this.
     pub ids: usize,
@@ -81,8 +85,13 @@ pub(super) fn work_perhaps(world: &World) {
 /// Snapshots take little of the time, and have most of the races.
 pub(super) fn work_beside_reader(world: &World) {
     if let Some(left) = world.workload.steady_writes.get().checked_sub(1) {
-        world.workload.steady_writes.set(left);
-        Session { world, mysql: &mut world.mysql() }.write(6, 0, Logging::Row);
+        let (mut mysql, judge) = (world.mysql(), world.judge.borrow());
+        let read = judge.checkpoint.as_ref().map_or(0, |it| mysql.first_unread(&it.position));
+        drop(judge);
+        if mysql.log.len() < read + MOST_STEADY_LAG {
+            world.workload.steady_writes.set(left);
+            Session { world, mysql: &mut mysql }.write(6, 0, Logging::Row);
+        }
     } else if world.dice.one_in(world.workload.eagerness / 8) {
         work(world);
     }

@@ -65,6 +65,10 @@ impl Judge {
 
     pub(super) fn redefined(&mut self, entry: usize, name: &TableName, old: Content, new: Content) {
         if name.database == CAPTURED && (old.is_some() || new.is_some()) {
+            let mut others = self.topics.values().filter(|topic| topic.has_several_keys);
+            let is_it = |it: &Definition| new.iter().any(|(table, _)| table.number == it.number);
+            let has_left_one = others.any(|topic| topic.tables().any(is_it));
+            self.topic(name).has_several_keys |= has_left_one;
             self.topic(name).redefine(entry, old, new);
         }
     }

@@ -35,6 +35,8 @@ pub(super) struct Topic {
     unsent: BTreeSet<i32>,
     /// Something has happened to it that no checkpoint can know of.
     pub is_doubted: bool,
+    /// Or a table has come to it from a topic that had, and may have brought its repair along.
+    pub has_several_keys: bool,
 }
 
 impl Topic {
@@ -65,6 +67,10 @@ impl Topic {
 
     pub(super) fn redefine(&mut self, entry: usize, before: Content, after: Content) {
         self.versions.push((entry, after.as_ref().map(|(table, _)| Rc::clone(table))));
+        let mut keys = self.tables().map(|table| table.key);
+        let has_several_keys = keys.next().is_some_and(|first| keys.any(|key| key != first));
+        drop(keys);
+        self.has_several_keys |= has_several_keys;
         let essence =
             |it: &Content| it.clone().map(|(table, rows)| (table.number, table.key, rows));
         if essence(&before) == essence(&after) {
@@ -84,6 +90,10 @@ impl Topic {
                 self.add(entry, &Change { table, before, after, logging: Logging::Nothing });
             }
         }
+    }
+
+    pub(super) fn tables(&self) -> impl Iterator<Item = &Definition> {
+        self.versions.iter().flat_map(|(_, table)| table.as_deref())
     }
 
     pub(super) fn begin(&mut self, is_passed: impl Fn(usize) -> bool + Copy) {
@@ -204,12 +214,9 @@ impl Topic {
         if matches!(self.versions.last(), Some(&(entry, None)) if last == Some(entry)) {
             return Err("the topic of a table that is gone must keep its rows".into());
         }
-        let mut keys = self.versions.iter().flat_map(|(_, table)| table).map(|table| table.key);
-        let first = keys.next();
-        let has_one_key = keys.all(|key| Some(key) == first);
         // The index does not know what the topic holds. A replay or a new key sends rows again.
         let may_be_needless =
-            cause == "cascade" || self.may_repeat || !has_one_key || self.is_doubted;
+            cause == "cascade" || self.may_repeat || self.has_several_keys || self.is_doubted;
         let is_needless =
             image == history.folded.as_ref() && !history.is_spoilt && !may_be_needless;
         if is_needless { Err("the topic shows just that already".into()) } else { Ok(()) }
