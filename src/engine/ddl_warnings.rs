@@ -1,5 +1,7 @@
 //! Tells of the topics that DDL has left behind, where nothing repairs them.
 
+use std::collections::BTreeSet;
+
 use super::faults::read_again;
 use super::plans::Plans;
 use super::publishing::Publishing;
@@ -66,21 +68,32 @@ pub(super) fn warn(
 }
 
 /// All that a pipeline with repairs has to tell: the topic of a name that is left vacant.
-pub(super) fn warn_of_vacant_name(effect: &Effect, current: &Publishing<'_>, plans: &Plans<'_>) {
-    let (table, what) = match effect {
-        Effect::Dropped(table) => (table, "was dropped".to_owned()),
-        Effect::Renamed { from, to } => (from, format!("was renamed to {to}")),
-        _ => return,
-    };
-    if plans.catalog.get(table).is_none() && plans.is_captured(table) {
-        let fault = Fault::refused(
-            format!(
-                "{table} {what} (at {}), and its topic keeps the old rows until the name is used again",
-                current.commit.start
-            ),
-            format!("delete the topic of {table} if nobody needs it"),
-        );
-        plans.cx.warn(Warning::TableGone, table, 1, fault);
+pub(super) fn warn_of_vacant_names(
+    effects: &[Effect],
+    current: &Publishing<'_>,
+    plans: &Plans<'_>,
+) {
+    // A name that a swap uses only in between has never had a topic.
+    let mut met = BTreeSet::new();
+    for effect in effects {
+        let (table, what) = match effect {
+            Effect::Dropped(table) => (table, "was dropped".to_owned()),
+            Effect::Renamed { from, to } => {
+                met.insert(to);
+                (from, format!("was renamed to {to}"))
+            }
+            _ => continue,
+        };
+        if met.insert(table) && plans.catalog.get(table).is_none() && plans.is_captured(table) {
+            let fault = Fault::refused(
+                format!(
+                    "{table} {what} (at {}), and its topic keeps the old rows until the name is used again",
+                    current.commit.start
+                ),
+                format!("delete the topic of {table} if nobody needs it"),
+            );
+            plans.cx.warn(Warning::TableGone, table, 1, fault);
+        }
     }
 }
 

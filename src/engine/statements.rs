@@ -189,8 +189,8 @@ impl Statements<'_, '_> {
         if !cx.settings.stops_for_unknown_rows() {
             for effect in &effects {
                 self.mark_or_keep_rows(effect, truncated.is_some(), current).await?;
-                ddl_warnings::warn_of_vacant_name(effect, current, self.plans);
             }
+            ddl_warnings::warn_of_vacant_names(&effects, current, self.plans);
         }
         // It counts as a row of a nameless table, so that it is not sent twice where the
         // transaction goes in pieces, as a large CREATE TABLE ... SELECT does.

@@ -71,7 +71,9 @@ impl Publisher<'_> {
     pub(super) fn note_partial_image(&mut self, table: &TableName, error: &DecodeError) {
         self.cx.warn_often(Warning::Repair, &table.to_string(), 1, || {
             Fault::refused(
-                format!("{table}: {error}. The table is repaired in place of that change"),
+                format!(
+                    "{table}: {error}. The captured tables that it may have changed are repaired"
+                ),
                 "set binlog_row_image = FULL in the session that wrote it, and on the server",
             )
         });

@@ -48,7 +48,9 @@ fn tables_that_ddl_empties_fills_or_replaces_are_repaired_by_the_rows_that_diffe
         "PARTITION BY LIST (id) (PARTITION a VALUES IN (1), PARTITION b VALUES IN (2, 3, 4))";
     let listed = ["dropped", "cut", "exchanged", "narrowed"].map(|it| format!("{it} {by_list}"));
     let plain = ["emptied", "void", "again", "swapped", "copied", "moved", "late", "gone"];
-    let schema = tables(&plain) + &tables(&listed.each_ref().map(String::as_str));
+    let schema = tables(&plain)
+        + &tables(&["mended ENGINE MyISAM", "one", "other"])
+        + &tables(&listed.each_ref().map(String::as_str));
     let script = format!(
         "TRUNCATE emptied; INSERT INTO emptied VALUES (4, 4);
          ALTER TABLE void ENGINE BLACKHOLE;
@@ -64,6 +66,8 @@ fn tables_that_ddl_empties_fills_or_replaces_are_repaired_by_the_rows_that_diffe
          INSERT INTO _copied_gho (id, n) SELECT * FROM copied WHERE id < 3;
          RENAME TABLE copied TO _copied_del, _copied_gho TO copied; DROP TABLE _copied_del;
          RENAME TABLE moved TO arrived;
+         RENAME TABLE one TO meanwhile, other TO one, meanwhile TO other;
+         SET sql_log_bin = 0; DELETE FROM mended WHERE id = 2; SET sql_log_bin = 1; REPAIR TABLE mended;
          DELETE FROM x_old WHERE id = 1; DROP TABLE late; ALTER TABLE x_old RENAME late"
     );
     let both = heals(&Mysql::shared(), "", &schema, &script);
@@ -81,12 +85,18 @@ fn tables_that_ddl_empties_fills_or_replaces_are_repaired_by_the_rows_that_diffe
             ("copied", "rename", "d3"),
             ("arrived", "rename", "r1 r2 r3"),
             ("late", "rename", "d1"),
+            ("mended", "alter", "d2"),
+            ("one", "", ""),
             ("moved", "", ""),
             ("gone", "", ""),
         ],
     );
     for Healed { outcome, .. } in both {
-        outcome.warns_of(".gone was dropped").hides("emptied was").hides("swapped was");
+        outcome
+            .warns_of(".gone was dropped")
+            .hides("emptied was")
+            .hides("swapped was")
+            .hides("meanwhile was");
     }
 }
 
