@@ -249,7 +249,7 @@ impl<'a> Stream<'a> {
         Wait {
             until: others.into_iter().flatten().fold(until, Duration::min),
             log: held_until.is_none().then(|| (Rc::clone(&plans.interest), most)),
-            piece_of: None,
+            piece_of: snapshots.piece_wanted(),
         }
     }
 
@@ -308,6 +308,14 @@ impl<'a> Stream<'a> {
 
     async fn publish(&mut self, transaction: &Arc<Transaction>) -> Result<Option<Ended>, Fault> {
         let Self { publisher, prepared, cursor: Cursor { position, .. }, .. } = self;
+        let Publisher { plans, batcher, snapshots, .. } = publisher;
+        if snapshots.view_holds(transaction) {
+            let ended =
+                Box::pin(snapshot::finish_view(snapshots, plans, batcher, position)).await?;
+            if let Some(ended) = ended.or(batcher.has_all_records().then_some(Ended::MaxRecords)) {
+                return Ok(Some(ended));
+            }
+        }
         let checkpoint = &mut publisher.batcher.checkpoint;
         match &transaction.ending {
             Ending::Commit => return publisher.publish(transaction, transaction, position).await,

@@ -152,7 +152,7 @@ impl<'a, S: Sink> Driver<'a, S> {
         };
         // The second branch costs nothing while events keep coming.
         let mut news = tokio::select! { biased; news = run => news, news = others => news };
-        readers.iter_mut().for_each(|readers| readers.take_reports(&mut news.reports));
+        readers.iter_mut().for_each(|readers| readers.take_news(piece_of, &mut news));
         self.sink.take_news(&mut news);
         news
     }

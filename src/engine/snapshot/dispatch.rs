@@ -86,7 +86,9 @@ fn next_rows(snapshots: &Snapshots<'_>, most_rows: usize) -> Option<(TableName, 
                 next_chunk(snapshots, table, described, scan, most_rows)?
             }
             // A view stays open while it waits, so there is only one at a time.
-            (Method::View, _) if snapshots.tasks.iter().any(|it| it.kind == TaskKind::View) => {
+            (Method::View, _)
+                if snapshots.has_view() || snapshots.tasks.iter().any(OpenTask::is_in_pieces) =>
+            {
                 return None;
             }
             (Method::View, _) => {

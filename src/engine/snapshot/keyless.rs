@@ -1,23 +1,29 @@
 //! Sends a table without a key.
 //!
 //! Its rows cannot be matched with changes, so it is read in one view whose window holds no change
-//! of it at all, and the stream waits meanwhile. They cannot be resumed either, so they go in one
+//! of it at all. A snapshot cannot be resumed either, so the stream waits, and its rows go in one
 //! Kafka transaction, which a crash undoes whole. Where some may be in the topic all the same, the
 //! next try counts the equal rows there, as a repair does.
+//!
+//! A repair holds the view against the topic as it was at the view's place. A later change adds as
+//! much to the one as to the other, so the stream can go on. Only a change that removes a row which
+//! consumers may lack yet has to wait, because they could not count less than none.
 
 use std::time::Duration;
 
 use super::comparing::{read_topic, topic_ends};
 use super::merge::Merge;
-use super::repairs::Stage;
+use super::repairs::{Repair, Stage};
+use super::tasks::{Holds, OpenTask, Snapshots, TaskKind};
 use super::window::Window;
+use crate::binlog::{Ending, HeldEvent, RowsEvent, RowsKind, Transaction, kind, table_map_name};
 use crate::config::Delivery;
-use crate::engine::action::{Order, Wait};
+use crate::engine::action::{Order, SourceQuestion, Wait};
 use crate::engine::faults::EXCLUDE;
 use crate::engine::pacing::BatchEnd;
 use crate::engine::read::Chunk;
 use crate::engine::settings::Ended;
-use crate::model::{Cause, Fault, TableName, Warning};
+use crate::model::{Cause, Fault, Purpose, TableName, Unlogged, Warning};
 
 const MOST_VIEWS: u32 = 2000;
 /// While a piece is awaited, the run's bounds are looked at this often.
@@ -37,7 +43,7 @@ pub(super) async fn take_view(
         return Ok(None);
     }
     warn_of_repeats(merge, table)?;
-    let (cx, mut has_begun) = (merge.plans.cx, false);
+    let cx = merge.plans.cx;
     let topic = merge.snapshots.repairs.tables.get(table).map(|it| it.reader.topic.clone());
     if let Some(topic) = topic {
         // The stream has changed rows since the topic was read, and no key tells which.
@@ -52,38 +58,130 @@ pub(super) async fn take_view(
         merge.batcher.send(merge.position, BatchEnd::Idle).await?;
     }
     cx.order(Order::ReadView(task));
-    loop {
-        if let Some(ended) = cx.interruption() {
-            return Ok(Some(ended));
+    let holds = what_it_holds(merge, table).await;
+    let kind = TaskKind::Pieces { holds, has_begun: false };
+    merge.snapshots.tasks.push(OpenTask::new(
+        task,
+        table.clone(),
+        kind,
+        Window::default(),
+        cx.now(),
+    ));
+    merge.snapshots.piece = None;
+    if holds == Holds::All { read_to_end(merge).await } else { Ok(None) }
+}
+
+async fn what_it_holds(merge: &Merge<'_, '_>, table: &TableName) -> Holds {
+    let scan = merge.snapshots.agenda.scan(table).filter(|scan| scan.purpose == Purpose::Repair);
+    match scan.and_then(|scan| scan.stale.as_ref()) {
+        None => Holds::All,
+        // The stream could not get its questions answered while the view keeps the only connection.
+        Some(_) if merge.plans.cx.source(SourceQuestion::ConnectAtOnce).await.is_err() => {
+            Holds::All
         }
-        let mut repair = merge.snapshots.repairs.tables.get_mut(table);
-        if let Some(repair) = &mut repair
-            && let Stage::Read(outcome) = &repair.stage
+        Some(stale) if stale.unlogged == Unlogged::Deletes && !stale.is_asked_for() => {
+            Holds::Nothing
+        }
+        Some(_) => Holds::UpdatesAndDeletes,
+    }
+}
+
+impl Snapshots<'_> {
+    /// The task whose next piece could be sent now.
+    pub(in crate::engine) fn piece_wanted(&self) -> Option<u64> {
+        let task =
+            self.tasks.iter().find(|task| task.is_in_pieces() && !task.window.is_spoilt())?;
+        let is_ready = self.repairs.tables.get(&task.table).is_none_or(Repair::takes_rows);
+        let is_free = self.piece.is_none() && self.throttle.holds_until(self.cx.now()).is_none();
+        (is_ready && is_free).then_some(task.id)
+    }
+
+    /// Whether the view that is being read has to end before this transaction is published.
+    #[inline]
+    pub(in crate::engine) fn view_holds(&self, transaction: &Transaction) -> bool {
+        self.tasks.iter().any(|task| {
+            matches!(task.kind, TaskKind::Pieces { holds: Holds::UpdatesAndDeletes, .. })
+                && may_remove_rows(transaction, |name| self.dialect.fold(name) == task.table)
+        })
+    }
+}
+
+fn may_remove_rows(transaction: &Transaction, is_the_table: impl Fn(TableName) -> bool) -> bool {
+    let (mut rest, mut id) = (transaction.events.as_slice(), None);
+    while let Some(HeldEvent { kind, body, .. }) = HeldEvent::take(&mut rest) {
+        if kind == kind::TABLE_MAP
+            && let Ok((its, database, table)) = table_map_name(body)
+            && is_the_table(TableName::from_bytes(database, table))
         {
-            (repair.summary, repair.stage) = (outcome.clone()?, Stage::Rows);
+            id = Some(its);
+        } else if kind::is_rows(kind)
+            && let Some(id) = id
+            && !RowsEvent::parse(kind, body)
+                .is_ok_and(|rows| rows.table_id() != id || rows.kind() == RowsKind::Insert)
+        {
+            return true;
+        }
+    }
+    transaction.spill.is_some() || matches!(transaction.ending, Ending::CommitPrepared(_))
+}
+
+/// Holds the stream until the view has been sent.
+pub(super) async fn read_to_end(merge: &mut Merge<'_, '_>) -> Result<Option<Ended>, Fault> {
+    let cx = merge.plans.cx;
+    loop {
+        go_on(merge).await?;
+        if !merge.snapshots.tasks.iter().any(OpenTask::is_in_pieces) {
+            return Ok(None);
+        } else if let Some(ended) = cx.interruption() {
+            return Ok(Some(ended));
         }
         let held_until = merge.snapshots.throttle.holds_until(cx.now());
         let until = held_until.unwrap_or(Duration::MAX).min(cx.now() + BOUNDS_INTERVAL);
-        let is_ready = held_until.is_none() && repair.is_none_or(|repair| repair.takes_rows());
-        let wait = Wait { until, log: None, piece_of: is_ready.then_some(task) };
+        let wait = Wait { until, log: None, piece_of: merge.snapshots.piece_wanted() };
         let mut news = merge.batcher.wait(wait).await?;
         merge.snapshots.take_news(&mut news);
-        let sent = match news.piece {
-            None => continue,
-            Some(Ok(Some(piece))) => match send_piece(merge, table, piece).await {
-                Err(fault) if fault.cause != Cause::Refused => return Err(fault),
-                sent => sent,
-            },
-            Some(Ok(None)) => break merge.snapshots.complete(table),
-            Some(Err(fault)) => Err(fault),
-        };
-        match sent {
-            Ok(()) => has_begun = true,
-            Err(fault) if has_begun => break merge.give_up(table, fault)?,
-            Err(fault) => break merge.fail(table, fault)?,
-        }
     }
-    merge.send(BatchEnd::Idle).await.map(|()| None)
+}
+
+/// Sends the piece that has come, if one has.
+pub(super) async fn go_on(merge: &mut Merge<'_, '_>) -> Result<(), Fault> {
+    let (cx, piece) = (merge.plans.cx, merge.snapshots.piece.take());
+    let Some(task) = merge.snapshots.tasks.iter_mut().find(|task| task.is_in_pieces()) else {
+        return Ok(());
+    };
+    let (id, table) = (task.id, &task.table.clone());
+    let TaskKind::Pieces { has_begun, .. } = &mut task.kind else { return Ok(()) };
+    let has_begun = std::mem::replace(has_begun, *has_begun || piece.is_some());
+    let mut is_over = task.window.is_spoilt();
+    let sent = match (piece, merge.snapshots.repairs.tables.get_mut(table)) {
+        _ if is_over => Ok(()),
+        (None, Some(repair)) => match &repair.stage {
+            Stage::Read(outcome) => {
+                outcome.clone().map(|it| (repair.summary, repair.stage) = (it, Stage::Rows))
+            }
+            _ => Ok(()),
+        },
+        (None, None) => Ok(()),
+        (Some(Ok(Some(piece))), _) => match send_piece(merge, table, piece).await {
+            Err(fault) if fault.cause != Cause::Refused => return Err(fault),
+            sent => sent,
+        },
+        (Some(Ok(None)), _) => {
+            merge.snapshots.complete(table);
+            is_over = true;
+            Ok(())
+        }
+        (Some(Err(fault)), _) => Err(fault),
+    };
+    match sent {
+        Ok(()) if !is_over => return Ok(()),
+        Ok(()) => {}
+        Err(fault) if has_begun => merge.give_up(table, fault)?,
+        Err(fault) => merge.fail(table, fault)?,
+    }
+    merge.snapshots.tasks.retain(|task| task.id != id);
+    cx.order(Order::Discard(id));
+    merge.send(BatchEnd::Idle).await
 }
 
 async fn send_piece(

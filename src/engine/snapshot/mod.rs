@@ -24,6 +24,7 @@ mod dispatch;
 mod doubted;
 mod graph;
 mod indexing;
+mod kept_rows;
 mod keyless;
 mod marks;
 mod merge;
@@ -100,6 +101,7 @@ pub(super) async fn advance<'a>(
         snapshots.readers_stay_until = cx.now() + READERS_STAY;
     }
     let mut merge = Merge { snapshots, plans, batcher, position };
+    Box::pin(keyless::go_on(&mut merge)).await?;
     Box::pin(confirming::prepare(&mut merge)).await?;
     dispatch::dispatch(&mut merge);
     // One round only, so that the stream has its turn. All that is ripe must go in it: a read
@@ -145,6 +147,16 @@ pub(super) async fn advance<'a>(
         stop_idle_readers(snapshots);
     }
     Ok(None)
+}
+
+/// To be called before a transaction of which [`Snapshots::view_holds`] is true.
+pub(super) async fn finish_view<'a>(
+    snapshots: &mut Snapshots<'a>,
+    plans: &mut Plans<'a>,
+    batcher: &mut Batcher<'a>,
+    position: &Position,
+) -> Result<Option<Ended>, Fault> {
+    keyless::read_to_end(&mut Merge { snapshots, plans, batcher, position }).await
 }
 
 pub(super) fn stop_idle_readers(snapshots: &mut Snapshots<'_>) {

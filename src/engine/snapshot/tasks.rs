@@ -16,7 +16,7 @@ use crate::config::SnapshotMode;
 use crate::engine::action::{News, Note};
 use crate::engine::context::Context;
 use crate::engine::plans::Plans;
-use crate::engine::read::{Outcome, ReadPlan, ReaderNews};
+use crate::engine::read::{Chunk, Outcome, ReadPlan, ReaderNews};
 use crate::hiding::seal_ranges;
 use crate::model::{Fault, KeyRange, Position, Purpose, RepairCause, Scan, TableName};
 use crate::schema::{Dialect, Effect, Entry};
@@ -40,6 +40,8 @@ pub(in crate::engine) struct Snapshots<'a> {
     pub(super) setbacks: BTreeMap<TableName, Setbacks>,
     pub(super) tasks: Vec<OpenTask>,
     pub(super) last_task: u64,
+    /// Of the view that is being read. The inner `None` follows its last one.
+    pub(super) piece: Option<Result<Option<Chunk>, Fault>>,
     /// Grows whenever the account may have gained a privilege that a snapshot needs.
     pub(super) grants: u64,
     pub(super) has_readers: bool,
@@ -105,6 +107,10 @@ impl OpenTask {
     ) -> Self {
         Self { id, table, kind, window, dispatched: now, outcome: None, is_being_sent: false }
     }
+
+    pub(super) fn is_in_pieces(&self) -> bool {
+        matches!(self.kind, TaskKind::Pieces { .. })
+    }
 }
 
 #[derive(PartialEq)]
@@ -118,12 +124,26 @@ pub(super) enum TaskKind {
         range: KeyRange,
     },
     View,
+    /// A view that has joined the stream, and whose rows are being read.
+    Pieces {
+        holds: Holds,
+        has_begun: bool,
+    },
     /// Of a repair's leftovers.
     Lookup,
     /// Of the rows that were doubted under these numbers.
     Confirm {
         numbers: Vec<u64>,
     },
+}
+
+/// The transactions that have to wait until a view has been read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Holds {
+    All,
+    /// Of its own table.
+    UpdatesAndDeletes,
+    Nothing,
 }
 
 impl<'a> Snapshots<'a> {
@@ -153,6 +173,7 @@ impl<'a> Snapshots<'a> {
             setbacks: BTreeMap::new(),
             tasks: Vec::new(),
             last_task: 0,
+            piece: None,
             grants: 0,
             has_readers: false,
             is_under_way: false,
@@ -323,6 +344,7 @@ impl<'a> Snapshots<'a> {
 
     pub(in crate::engine) fn take_news(&mut self, news: &mut News) {
         self.repairs.take_readings(std::mem::take(&mut news.topics_read));
+        self.piece = self.piece.take().or(news.piece.take());
         for report in news.reports.drain(..) {
             match report {
                 // Narrowing the chunk frees the rest of its range for another reader.

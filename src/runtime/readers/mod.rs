@@ -103,12 +103,14 @@ impl Readers {
         }
     }
 
-    /// Adds all that has been reported by now.
-    pub(super) fn take_reports(&mut self, into: &mut Vec<ReaderNews>) {
+    /// Adds all that has come by now, so that a busy stream starves no reader.
+    pub(super) fn take_news(&mut self, piece_of: Option<u64>, into: &mut News) {
         while let Ok(message) = self.messages.try_recv() {
             self.take(message);
         }
-        into.append(&mut self.reports);
+        into.reports.append(&mut self.reports);
+        let view = piece_of.and_then(|task| self.views.get_mut(&task));
+        into.piece = into.piece.take().or_else(|| view?.pieces.try_recv().ok());
     }
 
     fn take(&mut self, message: FromReader) {

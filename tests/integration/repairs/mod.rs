@@ -4,6 +4,7 @@ mod cascades;
 mod compaction;
 pub(crate) mod formats;
 mod gaps;
+mod keyless;
 mod safety;
 mod shards;
 mod statements;
