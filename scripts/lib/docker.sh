@@ -49,9 +49,11 @@ node_end() {
 node_remove() { docker rm --force --volumes "$(container "$1")" >/dev/null 2>&1 || true; }
 
 # run_container NODE ARGUMENT...: the lock keeps two first containers from both creating the network.
+# The certificates get a path of their own, because the server's user may not enter the image's /root.
 run_container() {
   local secure=()
-  [[ $secured == no ]] || secure=(--volume "$dir/tls:$dir/tls:ro")
+  [[ $secured == no ]] || secure=(--volume "$dir/tls:/tls:ro,z")
+  set -- "${@//"$dir/tls"//tls}"
   [[ $kind/$secured != kafka/yes ]] || secure+=(--publish "127.0.0.1:${ports[3]}:9094" --publish "127.0.0.1:${ports[4]}:9095")
   if docker container inspect "$(container "$1")" >/dev/null 2>&1; then
     docker start "$(container "$1")" >/dev/null
@@ -62,7 +64,7 @@ run_container() {
 }
 
 launch_mysql() {
-  MYSQL_IMAGE=$(image_of "$kind") run_container 1 --publish "127.0.0.1:${ports[0]}:3306" mysql "$@"
+  MYSQL_IMAGE=$(image_of "$kind") run_container 1 --publish "127.0.0.1:${ports[0]}:3306" mysql --secure-file-priv= "$@"
 }
 
 truncate_data() {
@@ -72,7 +74,7 @@ truncate_data() {
 
 mysql_client() {
   local program=mysql
-  [[ $kind != mariadb ]] || program=mariadb
+  [[ $kind != mariadb* ]] || program=mariadb
   docker exec --interactive "$(container 1)" $program --no-defaults --protocol=tcp --host=127.0.0.1 "$@"
 }
 
@@ -82,9 +84,11 @@ kafka_consumer() {
 
 launch_kafka() {
   local environment=(--env "CLUSTER_ID=$cluster_id") property key
-  [[ $full_jit == yes ]] || environment+=(--env "KAFKA_JVM_PERFORMANCE_OPTS=${light_jvm[*]}")
+  [[ $full_jit == yes ]] ||
+    environment+=(--env "KAFKA_JVM_PERFORMANCE_OPTS=${light_jvm[*]}" --env "KAFKA_HEAP_OPTS=-Xms128m -Xmx768m")
   for property in "${@:2}"; do
     key=${property%%=*}
+    key=${key//_/__}
     key=${key//./_}
     key=${key//-/___}
     environment+=(--env "KAFKA_${key^^}=${property#*=}")
