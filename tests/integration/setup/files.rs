@@ -98,26 +98,23 @@ fn the_json_schema_agrees_with_binwake_on_good_and_bad_files() {
 }
 
 #[test]
-fn the_deployments_pass_flags_and_files_that_binwake_takes() {
+fn the_deployments_pass_flags_that_binwake_takes() {
     let read = |name| read_file(&project_path(name));
-    for (name, pattern) in [
-        ("deploy/binwake.service", r"ExecStart=\S+ (.*)"),
-        ("deploy/kubernetes.yaml", r"args: \[(.*)\]"),
-        ("docker-compose.yml", r"command: \[(.*)\]"),
+    let mut helm = Command::new(project_path("scripts/tool"));
+    helm.args(["helm", "template", "--kube-version=1.27.0", "--set=pipelines.shop=text"]);
+    let chart = Outcome::of(helm.arg(project_path("deploy/helm"))).succeeds().stdout;
+    for (text, pattern) in [
+        (read("deploy/binwake.service"), r"ExecStart=\S+ (.*)"),
+        (chart, r"args: \[(.*)\]"),
+        (read("docker-compose.yml"), r"command: \[(.*)\]"),
     ] {
-        let text = read(name);
-        let line = &regex::Regex::new(pattern).unwrap().captures(&text).expect(name)[1];
+        let line = &regex::Regex::new(pattern).unwrap().captures(&text).expect(pattern)[1];
         let words =
-            line.replace([',', '"'], "").replace("0.0.0.0", "127.0.0.1").replace(":9090", ":0");
+            line.replace([',', '"'], " ").replace("0.0.0.0", "127.0.0.1").replace(":9090", ":0");
         let absent = words.replace("/etc/binwake", "/absent/binwake");
-        let arguments: Vec<_> = absent.split(' ').collect();
+        let arguments: Vec<_> = absent.split_whitespace().collect();
         Outcome::of(&mut binwake(&arguments)).exits(2).says(&["cannot read /absent/binwake"]);
     }
-    let (manifest, file) =
-        (read("deploy/kubernetes.yaml"), tempfile::NamedTempFile::new().unwrap());
-    let pipeline = manifest.split_once("shop.toml: |").unwrap().1.split_once("---").unwrap().0;
-    std::fs::write(&file, pipeline).unwrap();
-    Outcome::of(binwake(&["identity"]).arg(file.path())).succeeds();
 }
 
 #[test]
