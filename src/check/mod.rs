@@ -15,8 +15,9 @@ pub(crate) use report::{Level, Report, Summary};
 pub(crate) use sharing::TopicWriters;
 
 use crate::config::Pipeline;
+use crate::format::RegistrySchema;
 use crate::model::{Cause, Fault};
-use crate::registry::Registry;
+use crate::registry::{Registry, Version};
 use crate::runtime::{block_on, is_running};
 use crate::state::Stop;
 use brokers::Brokers;
@@ -68,7 +69,7 @@ fn examine<'a>(
             }
         }
         let captured = tables.as_ref().map_or(&[][..], |planned| &planned.captured);
-        check_registry(pipeline, captured.first().map(|(_, topic)| topic), &mut report);
+        check_registry(pipeline, tables.as_ref().map_or(&[], |it| &it.schemas), &mut report);
         let Some(brokers) = &brokers else { return };
         let limits = brokers.check_topics(captured, &mut report);
         if needs_index {
@@ -106,10 +107,21 @@ fn report_stop(stop: &Stop, pipeline: &Pipeline, report: &mut Report) {
 }
 
 /// Rights are given by subject, so it asks for one that the pipeline would use.
-fn check_registry(pipeline: &Pipeline, topic: Option<&String>, report: &mut Report) {
+fn check_registry(
+    pipeline: &Pipeline,
+    schemas: &[(String, [Option<RegistrySchema>; 2])],
+    report: &mut Report,
+) {
     let Some(settings) = &pipeline.registry else { return };
-    let subject = format!("{}-value", topic.unwrap_or(&pipeline.kafka.topic_prefix));
-    if report.take(Registry::open(settings).and_then(|it| it.probe(&subject))).is_some() {
-        report.pass(format!("schema registry at {}: answers", settings.urls.join(", ")));
+    let subject =
+        format!("{}-value", schemas.first().map_or(&pipeline.kafka.topic_prefix, |it| &it.0));
+    let probed = Registry::open(settings).and_then(|it| it.probe(&subject).map(|()| it));
+    let Some(registry) = report.take(probed) else { return };
+    report.pass(format!("schema registry at {}: answers", settings.urls.join(", ")));
+    for (topic, schemas) in schemas {
+        for (schema, is_key) in schemas.iter().cloned().zip([true, false]) {
+            let version = schema.map(|schema| Version::new(settings, topic, is_key, schema));
+            version.and_then(|version| report.take(registry.require(&version)));
+        }
     }
 }

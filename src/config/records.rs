@@ -10,7 +10,9 @@ use super::reader::KeyReader;
 use super::sections::{TlsFiles, topic};
 use crate::model::{Fault, Operation, TableName};
 
-choice!(RecordFormat: Json, JsonSchemas, Avro);
+choice!(RecordFormat: Json, JsonSchemas, Avro, Protobuf, JsonSchemaRegistry, String, Bytes);
+choice!(DecimalFormat: Base64, Numeric);
+choice!(ProtobufNulls: Optional, Wrapper, Zero);
 choice!(DecimalMode: Precise, Double, String);
 choice!(TimeMode: Adaptive, Connect, Isostring, Microseconds, Nanoseconds);
 choice!(BinaryMode: Bytes, Base64, Base64UrlSafe, Hex);
@@ -19,13 +21,27 @@ choice!(TinyintMode: Int16, Int8);
 choice!(BooleanMode: Number, Boolean);
 choice!(NameMode: None, Avro, AvroUnicode);
 choice!(Subjects: Topic, Record, TopicRecord);
+choice!(Versions: Register, Existing, Latest);
+
+impl RecordFormat {
+    pub(crate) fn has_registry(self) -> bool {
+        matches!(self, Self::Avro | Self::Protobuf | Self::JsonSchemaRegistry)
+    }
+
+    pub(crate) fn is_json(self) -> bool {
+        matches!(self, Self::Json | Self::JsonSchemas | Self::JsonSchemaRegistry)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RecordSettings {
     /// Of values.
     pub format: RecordFormat,
     pub key_format: RecordFormat,
+    pub protobuf_nulls: ProtobufNulls,
     pub decimal: DecimalMode,
+    decimal_format: DecimalFormat,
+    key_decimal_format: DecimalFormat,
     pub time: TimeMode,
     pub binary: BinaryMode,
     pub unsigned_bigint: UnsignedBigintMode,
@@ -48,11 +64,16 @@ pub(crate) struct RecordSettings {
 impl RecordSettings {
     pub(super) fn read(file: &KeyReader, topic_prefix: &str) -> Result<Self, Fault> {
         let format = file.get("records.format")?;
+        let decimal_format = file.get("records.decimal_format")?;
         let names = file.get("records.names")?;
         Ok(Self {
             format,
             key_format: file.optional("records.key_format")?.unwrap_or(format),
+            protobuf_nulls: file.get("records.protobuf_nulls")?,
             decimal: file.get("records.decimal")?,
+            decimal_format,
+            key_decimal_format: (file.optional("records.key_decimal_format")?)
+                .unwrap_or(decimal_format),
             time: file.get("records.time")?,
             binary: file.get("records.binary")?,
             unsigned_bigint: file.get("records.unsigned_bigint")?,
@@ -81,6 +102,20 @@ impl RecordSettings {
         let chosen = &self.boolean_columns;
         self.boolean == BooleanMode::Boolean
             && (chosen.0.is_empty() || chosen.rank(table, column).is_some())
+    }
+
+    /// Whether a precise decimal in a key, or in a value, is a number of JSON.
+    pub(crate) fn has_decimal_numbers(&self, is_key: bool) -> bool {
+        let (format, decimals) = match is_key {
+            true => (self.key_format, self.key_decimal_format),
+            false => (self.format, self.decimal_format),
+        };
+        format.is_json() && decimals == DecimalFormat::Numeric
+    }
+
+    /// Whether values tell NULL from zero.
+    pub(crate) fn shows_nulls(&self) -> bool {
+        (self.format, self.protobuf_nulls) != (RecordFormat::Protobuf, ProtobufNulls::Zero)
     }
 
     pub(crate) fn skips(&self, operation: Operation) -> bool {
@@ -115,25 +150,32 @@ pub(crate) struct RegistrySettings {
     pub password: Secret,
     pub tls: TlsFiles,
     pub subjects: Subjects,
+    pub versions: Versions,
+    pub key_versions: Versions,
     pub timeout: Duration,
 }
 
 impl RegistrySettings {
     pub(super) fn read(file: &KeyReader, records: &RecordSettings) -> Result<Option<Self>, Fault> {
+        let versions = file.get("registry.versions")?;
         let registry = Self {
             urls: file.list("registry.url", url)?,
             user: file.optional("registry.user")?,
             password: file.secret("registry.password")?,
             tls: TlsFiles::read(file, "registry")?,
             subjects: file.get("registry.subjects")?,
+            versions,
+            key_versions: file.optional("registry.key_versions")?.unwrap_or(versions),
             timeout: file.get("registry.timeout")?,
         };
-        if ![records.format, records.key_format].contains(&RecordFormat::Avro) {
+        let formats = [records.format, records.key_format];
+        let Some(format) = formats.into_iter().find(|format| format.has_registry()) else {
             return Ok(None);
-        }
+        };
         if registry.urls.is_empty() {
             let fix = "set it under [registry], as in `url = \"http://127.0.0.1:8081\"`";
-            return Err(file.fault("registry.url", "is missing, and Avro needs a registry", fix));
+            let what = format!("is missing, and the format \"{format}\" needs a registry");
+            return Err(file.fault("registry.url", &what, fix));
         }
         Ok(Some(registry))
     }

@@ -32,7 +32,7 @@ pub(crate) struct Pipeline {
     pub start: Option<super::FirstStart>,
     pub kafka: Kafka,
     pub records: RecordSettings,
-    /// Present if keys or values are Avro.
+    /// Present if the format of keys or values needs one.
     pub registry: Option<RegistrySettings>,
     pub columns: Columns,
     pub routing: Routing,

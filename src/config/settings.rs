@@ -7,8 +7,8 @@ use super::columns::HashAlgorithm;
 use super::flatten::Deletes;
 use super::kind::{DAY, MIB, SECOND, ValueKind, YEAR, names_of};
 use super::records::{
-    BinaryMode, BooleanMode, DecimalMode, NameMode, RecordFormat, Subjects, TimeMode, TinyintMode,
-    UnsignedBigintMode,
+    BinaryMode, BooleanMode, DecimalFormat, DecimalMode, NameMode, ProtobufNulls, RecordFormat,
+    Subjects, TimeMode, TinyintMode, UnsignedBigintMode, Versions,
 };
 use super::routing::RouteKind;
 use super::sections::{Compression, Delivery, Oversize, ResumeBy, SnapshotMode, SslMode};
@@ -148,11 +148,17 @@ pub(super) const SETTINGS: &[Setting] = &[
         "Properties for librdkafka, such as those for TLS and SASL"),
 
     Setting::new("records.format", Choice(names_of::<RecordFormat>), Value("json"),
-        "Plain JSON, JSON with Kafka Connect's schemas, or Avro with a `[registry]`"),
+        "The [format](formats.md) of values"),
     Setting::new("records.key_format", Choice(names_of::<RecordFormat>), Unset,
         "The format of keys. Unset: as `format`"),
+    Setting::new("records.protobuf_nulls", Choice(names_of::<ProtobufNulls>), Value("optional"),
+        "How Protobuf shows a NULL: by an `optional` field, by a wrapper type, or as zero"),
     Setting::new("records.decimal", Choice(names_of::<DecimalMode>), Value("precise"),
         "What a `DECIMAL` becomes"),
+    Setting::new("records.decimal_format", Choice(names_of::<DecimalFormat>), Value("base64"),
+        "How JSON spells a `precise` decimal: its bytes, or a number with all its digits"),
+    Setting::new("records.key_decimal_format", Choice(names_of::<DecimalFormat>), Unset,
+        "The same for keys. Unset: as `decimal_format`"),
     Setting::new("records.time", Choice(names_of::<TimeMode>), Value("adaptive"),
         "What `DATE`, `TIME` and `DATETIME` become"),
     Setting::new("records.binary", Choice(names_of::<BinaryMode>), Value("bytes"),
@@ -187,7 +193,7 @@ pub(super) const SETTINGS: &[Setting] = &[
         "Whether DDL is published, in the topic that has the prefix as its name"),
 
     Setting::new("registry.url", List, Unset,
-        "The schema registry, or several to try in order. Needed for Avro"),
+        "The schema registry, or several to try in order. Needed for `avro`, `protobuf` and `json-schema-registry`"),
     Setting::new("registry.user", Text, Unset,
         "The user for basic authentication"),
     Setting::new("registry.password", Secret, Unset,
@@ -200,6 +206,10 @@ pub(super) const SETTINGS: &[Setting] = &[
         "The client certificate's private key, as a PEM file"),
     Setting::new("registry.subjects", Choice(names_of::<Subjects>), Value("topic"),
         "What a subject is named after: the topic, the record's type, or both"),
+    Setting::new("registry.versions", Choice(names_of::<Versions>), Value("register"),
+        "Whether schemas are registered, must exist already, or are the latest versions that fit"),
+    Setting::new("registry.key_versions", Choice(names_of::<Versions>), Unset,
+        "The same for keys. Unset: as `versions`"),
     Setting::new("registry.timeout", Duration(SECOND, DAY), Value("10s"),
         "How long a request may take before it is tried again"),
 

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use super::reader::KeyReader;
 use super::settings::{self, Fallback};
-use super::{Compression, Pipeline, Properties, RouteKind, SslMode};
+use super::{Compression, Pipeline, Properties, RecordFormat, RouteKind, SslMode};
 use crate::model::Fault;
 
 /// Names with spaces between them. One that ends with a dot stands for all that begin so.
@@ -87,7 +87,10 @@ pub(super) fn keys(file: &KeyReader, pipeline: &Pipeline) -> Result<Vec<Fault>, 
         (!is_set(file, "records.boolean"), "records.boolean_columns", "it needs boolean = \"boolean\""),
         (!records.transaction_metadata, "records.transaction_topic", "it needs transaction_metadata = true"),
         (records.heartbeat.is_none(), "records.heartbeat_topic", "it needs a heartbeat"),
-        (registry.is_none(), "registry.", "neither keys nor values are Avro"),
+        (registry.is_none(), "registry.", "the formats of keys and values need no registry"),
+        (![records.format, records.key_format].contains(&RecordFormat::Protobuf), "records.protobuf_nulls", "neither keys nor values are Protobuf"),
+        (!records.format.is_json() && !records.key_format.is_json(), "records.decimal_format", "neither keys nor values are JSON"),
+        (!records.key_format.is_json(), "records.key_decimal_format", "keys are not JSON"),
         (registry.iter().all(|it| it.user.is_none()), "registry.password", "it needs a user"),
         (is_over_http, "registry.ssl_ca registry.ssl_cert registry.ssl_key", "no url begins with https://"),
         (!columns.hides_anything(), "columns.publish", "no column is hidden"),

@@ -14,6 +14,7 @@ use std::time::Duration;
 use super::commits::Batch;
 use super::read::{Chunk, ReaderNews, Task};
 use crate::binlog::{Cursor, Interest, Run, Spill, Transaction};
+use crate::format::RegistrySchema;
 use crate::model::{
     Charsets, Checkpoint, DeclaredTypes, Fault, Grants, GtidSet, Held, IndexQuery, IndexRecord,
     IndexUpkeep, Leftover, Listing, Place, Position, Prepared, Records, RepairCause, Request,
@@ -267,7 +268,7 @@ pub(crate) enum SinkQuestion {
     /// Ends a topic's compaction, if binwake chose it. `false` if the topic stays compacted.
     AdmitNullKeys(String, Reply<bool>),
     /// The ids of the schemas of a topic's keys and values, and 0 for one that is absent.
-    SchemaIds(String, [Option<String>; 2], Reply<[u32; 2]>),
+    SchemaIds(String, [Option<RegistrySchema>; 2], Reply<[u32; 2]>),
     /// The requests that were posted since the state was read, or since the last time.
     Requests(Reply<Vec<Posted>>),
     /// Is answered once the batch is queued, with an empty buffer.

@@ -8,12 +8,14 @@ use super::columns::refuse_idle_patterns;
 use super::context::Engine;
 use super::plans::Plans;
 use super::settings::RunSettings;
+use crate::format::RegistrySchema;
 use crate::hiding::Stored;
 use crate::model::{Fault, Table};
 use crate::schema::Catalog;
 
-/// The captured tables that can be read, each with its topic, and what is refused.
-type Planned = (Vec<(Arc<Table>, String)>, Vec<Fault>);
+/// The captured tables that can be read, each with its topic, what is refused, and the
+/// schemas that each topic needs.
+type Planned = (Vec<(Arc<Table>, String)>, Vec<Fault>, Vec<(String, [Option<RegistrySchema>; 2])>);
 
 /// Reads no log, and asks the sink nothing.
 pub(crate) fn dry_run(
@@ -31,6 +33,12 @@ pub(crate) fn dry_run(
                 Err(fault) => refusals.push(fault.within(format!("table {}", table.name))),
             }
         }
-        Ok((captured, refusals))
+        let schemas = captured.iter().filter(|_| cx.config().registry.is_some()).filter_map(
+            |(table, topic)| {
+                Some((topic.clone(), plans.encoder(table).ok()?.registry_schemas().ok()?))
+            },
+        );
+        let schemas = schemas.collect();
+        Ok((captured, refusals, schemas))
     })
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::action::{Order, SinkQuestion};
 use super::context::Context;
+use crate::format::RegistrySchema;
 use crate::model::{Fault, TopicId, TopicKind};
 use crate::state::{Definition, Definitions, Subject, TopicUuid, TopicUuids, lost_among};
 
@@ -198,9 +199,9 @@ fn deleted(topic: &str) -> Fault {
 pub(super) async fn schema_ids(
     cx: &Context,
     topic: &str,
-    schemas: [Option<String>; 2],
+    schemas: [Option<RegistrySchema>; 2],
 ) -> Result<[u32; 2], Fault> {
-    if schemas == [None, None] {
+    if matches!(schemas, [None, None]) {
         return Ok([0, 0]);
     }
     cx.sink(|reply| SinkQuestion::SchemaIds(topic.to_owned(), schemas, reply)).await

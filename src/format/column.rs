@@ -26,6 +26,10 @@ pub(super) enum ValueFormat {
     Decimal {
         scale: u8,
     },
+    /// Only in JSON.
+    DecimalNumber {
+        scale: u8,
+    },
     DecimalText {
         scale: u8,
     },

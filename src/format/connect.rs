@@ -1,7 +1,10 @@
 //! Kafka Connect's schemas as plain data. JSON with schemas prints them and Avro derives its own
 //! from them, so both formats describe a record in the same way.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::names::avro_name;
 
@@ -49,6 +52,8 @@ pub(crate) struct Schema {
     /// The text that a value of this schema has in a JSON record: base64 in quotes for bytes.
     /// Never `null`.
     pub default: Option<String>,
+    /// A decimal that JSON has as a number. A parsed value has its digits in a string, to keep all.
+    pub is_number: bool,
 }
 
 impl Schema {
@@ -61,6 +66,7 @@ impl Schema {
             doc: None,
             parameters: Vec::new(),
             default: None,
+            is_number: false,
         }
     }
 
@@ -95,6 +101,19 @@ impl Schema {
         self
     }
 
+    pub(super) fn parameter_of(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|(found, _)| *found == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Which of Connect's own logical types it has, such as `Date`.
+    pub(super) fn connect_type(&self) -> Option<&str> {
+        self.name.as_deref()?.strip_prefix("org.apache.kafka.connect.data.")
+    }
+
+    pub(super) fn decimal_scale(&self) -> Option<u8> {
+        self.parameter_of("scale").filter(|_| self.connect_type() == Some("Decimal"))?.parse().ok()
+    }
+
     pub(super) fn parameters_as_json(&self) -> Option<Value> {
         (!self.parameters.is_empty()).then(|| self.parameters.iter().cloned().collect())
     }
@@ -105,7 +124,16 @@ impl Schema {
     }
 
     pub(super) fn conform_json(&self, json: &[u8]) -> Value {
-        self.conform(&serde_json::from_slice(json).unwrap_or_default())
+        let members: HashMap<String, &RawValue> = serde_json::from_slice(json).unwrap_or_default();
+        let parsed = |(name, raw): (String, &RawValue)| {
+            let value = match serde_json::from_str(raw.get()).unwrap_or_default() {
+                value if !self.field(&name).is_some_and(|field| field.is_number) => value,
+                Value::Number(_) => raw.get().into(),
+                _ => Value::Null,
+            };
+            (name, value)
+        };
+        self.conform(&members.into_iter().map(parsed).collect())
     }
 
     /// The value, with exactly this schema's members in their order. One that is absent or of
@@ -121,7 +149,7 @@ impl Schema {
             | (Type::Boolean, Value::Bool(_))
             | (Type::String, Value::String(_)) => value.clone(),
             (Type::Bytes, Value::String(text))
-                if base64_simd::STANDARD.check(text.as_bytes()).is_ok() =>
+                if self.is_number || base64_simd::STANDARD.check(text.as_bytes()).is_ok() =>
             {
                 value.clone()
             }
@@ -139,6 +167,7 @@ impl Schema {
             (Type::Array(_), _) => Value::Array(Vec::new()),
             (Type::Boolean, _) => false.into(),
             (Type::String, _) => "".into(),
+            (Type::Bytes, _) if self.is_number => "0".into(),
             // A decimal has at least one byte.
             (Type::Bytes, _) => "AA==".into(),
             _ => 0.into(),

@@ -1,5 +1,7 @@
 //! Why a table or a row could not be encoded. No error holds a row's values.
 
+use crate::config::RecordFormat;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum EncodeError {
     #[error(
@@ -25,10 +27,14 @@ pub(crate) enum EncodeError {
     #[error("its records would have two fields named `{field}`")]
     FieldTwice { field: String },
     #[error(
-        "columns `{first}` and `{second}` would both be the field `{field}`, because Avro allows \
-         only ASCII letters, digits and `_` in a name"
+        "columns `{first}` and `{second}` would both be the field `{field}`, because Avro and \
+         Protobuf allow only ASCII letters, digits and `_` in a name"
     )]
     AvroNames { first: String, second: String, field: String },
+    #[error("its {part} are not a single text or binary field, as the format \"{format}\" needs")]
+    NotOneField { format: RecordFormat, part: &'static str },
+    #[error("its records would have a list that is not a field, which Protobuf cannot hold")]
+    ProtobufList,
 }
 
 /// What is wrong with a value. It does not know its column, and is cheap to return.
@@ -82,6 +88,10 @@ impl EncodeError {
             Self::AvroNames { .. } => {
                 "set [records] field_names = \"avro-unicode\", or put one of them into [columns] \
                  exclude"
+            }
+            Self::NotOneField { .. } | Self::ProtobufList => {
+                "choose another [records] format or key_format, such as \"json\"; or make them one \
+                 field, as the outbox and the extraction of a field do"
             }
             _ => return None,
         })

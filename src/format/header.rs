@@ -5,9 +5,9 @@ use serde_json::Map;
 use super::codec::json::Json;
 use super::column::ValueFormat;
 use super::error::{EncodeError, Unfit};
-use super::temporal;
 use super::value::{self, ColumnField, Scratch};
-use crate::model::{Change, MICROS_PER_DAY, Unscaled, Value, write_integer, write_with_point};
+use super::{scalar, temporal};
+use crate::model::{Change, MICROS_PER_DAY, Value};
 
 pub(super) const NEW_KEY: &[u8] = b"__debezium.newkey";
 pub(super) const OLD_KEY: &[u8] = b"__debezium.oldkey";
@@ -70,7 +70,7 @@ pub(super) fn write_key(
 fn write(field: &ColumnField, value: Value, out: &mut Vec<u8>) -> Result<(), Unfit> {
     let format = match (&field.format, value::unscaled(value)) {
         (&ValueFormat::Decimal { scale }, Some(number)) => {
-            decimal(number, scale, out);
+            scalar::decimal(number, scale, out);
             return Ok(());
         }
         // The key of the row that no schema can hold is still to be named.
@@ -113,18 +113,4 @@ fn string(text: &str, out: &mut Vec<u8>) {
         out.push(byte);
     }
     out.push(b'"');
-}
-
-/// As Java's `BigDecimal`, which takes an exponent below 0.000001.
-fn decimal(number: Unscaled, scale: u8, out: &mut Vec<u8>) {
-    let mut buffer = [0; 81];
-    let digits = number.digits(&mut buffer);
-    let exponent = digits.len() as i32 - 1 - i32::from(scale);
-    if exponent >= -6 {
-        return number.write(scale, out);
-    }
-    out.extend(number.is_negative().then_some(b'-'));
-    write_with_point(digits, 1, out);
-    out.push(b'E');
-    write_integer(exponent, out);
 }

@@ -39,7 +39,7 @@ impl Likeness<'_> {
     /// Whether a NULL in it equals a record that lacks the column.
     pub(crate) fn shows_null(self, table: &TableName, column: &str) -> bool {
         let treatment = self.config.columns.treatment(table, column, self.history.former(column));
-        !matches!(treatment.mask, Some(Mask::Asterisks { .. }))
+        !matches!(treatment.mask, Some(Mask::Asterisks { .. })) && self.config.records.shows_nulls()
     }
 
     /// `new` must be able to hold every value of `old`.

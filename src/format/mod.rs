@@ -27,7 +27,9 @@ mod temporal;
 mod tests;
 mod value;
 
-pub(crate) use codec::{DatumReader, Target, datum_reader, field_in};
+pub(crate) use codec::{
+    DatumReader, RegistrySchema, Target, Wanted, datum_reader, field_in, string_key_as_json,
+};
 pub(crate) use connect::Schema;
 pub(crate) use definition::create_table;
 pub(crate) use envelope::{Provenance, SourceBlock};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::codec::{self, Codec, with_codec};
+use super::codec::{self, Codec, Framing, with_codec};
 use super::column::ValueFormat;
 use super::connect::{Schema, Type};
 use super::error::EncodeError;
@@ -99,7 +99,7 @@ impl<'a> Planner<'a> {
         }
         C::syntax(b"}", &mut rest);
         let name = format!("{}.Key", self.logical_name());
-        let mut framing = C::framing(format, &record(name, members)?);
+        let mut framing = Framing::of_key(&record(name, members)?, &self.config.records);
         framing.closing.splice(..0, rest);
         Ok(RowWriter { fields, framing })
     }
@@ -144,6 +144,11 @@ impl<'a> Planner<'a> {
             let column = &table.columns[position];
             let (mut format, mut schema) =
                 ValueFormat::plan(&table.name, column, records, typed, charsets)?;
+            if let ValueFormat::Decimal { scale } = format
+                && records.has_decimal_numbers(is_key)
+            {
+                (format, schema.is_number) = (ValueFormat::DecimalNumber { scale }, true);
+            }
             let default = if typed { default::json(column, &format) } else { None };
             let treatment = self.treatment(column);
             if let Some(rule) = if is_key { treatment.hash } else { treatment.mask } {

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::model::{ShortestDigits, write_integer, write_with_point};
+use crate::model::{ShortestDigits, Unscaled, write_integer, write_with_point};
 
 /// As Java prints it from version 19: the shortest digits, with an exponent below 0.001 and from
 /// ten million. What JSON has no number for is a string.
@@ -32,6 +32,20 @@ pub(super) fn float<F: ryu::Float + Into<f64>>(number: F, out: &mut Vec<u8>) {
     write_with_point(shortest.digits(), 1, out);
     out.push(b'E');
     write_integer(shortest.point - 1, out);
+}
+
+/// As Java's `BigDecimal`, which takes an exponent below 0.000001.
+pub(super) fn decimal(number: Unscaled, scale: u8, out: &mut Vec<u8>) {
+    let mut buffer = [0; 81];
+    let digits = number.digits(&mut buffer);
+    let exponent = digits.len() as i32 - 1 - i32::from(scale);
+    if exponent >= -6 {
+        return number.write(scale, out);
+    }
+    out.extend(number.is_negative().then_some(b'-'));
+    write_with_point(digits, 1, out);
+    out.push(b'E');
+    write_integer(exponent, out);
 }
 
 fn hex_digit(number: u16) -> u8 {

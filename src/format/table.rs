@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::codec::json::Json;
-use super::codec::{Codec, Target, has_schema_id, with_codec};
+use super::codec::{Codec, RegistrySchema, Target, with_codec};
 use super::connect::Schema;
 use super::envelope::{self, ChangeEvent, Envelope, SourceBlock};
 use super::error::EncodeError;
@@ -46,8 +46,8 @@ impl TableEncoder {
         })
     }
 
-    /// The texts to register for the key and for the value, where they need a schema's id.
-    pub(crate) fn registry_schemas(&self) -> Result<[Option<String>; 2], EncodeError> {
+    /// What to register for the key and for the value, where they need a schema's id.
+    pub(crate) fn registry_schemas(&self) -> Result<[Option<RegistrySchema>; 2], EncodeError> {
         let has_key = !self.key.fields.is_empty();
         let key = if has_key { self.key.framing.registry_schema.clone()? } else { None };
         Ok([key, self.envelope.columns().framing.registry_schema.clone()?])
@@ -121,7 +121,7 @@ impl TableEncoder {
     pub(crate) fn key_layout(&self, target: Target) -> (Vec<u8>, Vec<String>) {
         let mut opening = Vec::new();
         if self.has_key() {
-            with_codec!(self.key_format, C => self.key.framing.open::<C>(target.schema_ids[0], &mut opening));
+            self.key.framing.open(target.schema_ids[0], &mut opening);
         }
         (opening, self.key.fields.iter().map(|field| field.name.clone()).collect())
     }
@@ -129,7 +129,9 @@ impl TableEncoder {
     /// All that a bare key holds besides values.
     pub(crate) fn key_syntax(&self) -> Vec<u8> {
         let leads = self.key.fields.iter().flat_map(|field| &field.lead);
-        leads.chain(&self.key.framing.closing).copied().collect()
+        let converted = self.key.framing.converts().then(|| self.key_format.to_string());
+        let syntax = leads.chain(&self.key.framing.closing).copied();
+        syntax.chain(converted.unwrap_or_default().into_bytes()).collect()
     }
 
     /// A key without what [`Self::key_layout`] says that it begins with.
@@ -140,16 +142,16 @@ impl TableEncoder {
         scratch: &mut Scratch,
         out: &mut Vec<u8>,
     ) -> Result<(), EncodeError> {
+        let start = out.len();
         for field in &self.key.fields {
             with_codec!(self.key_format, C => field.write::<C>(row, scratch, out))?;
         }
-        self.key.framing.close(out);
+        self.key.framing.close_bare(start, out);
         Ok(())
     }
 
     pub(crate) fn bare_key_in<'k>(&self, key: &'k [u8]) -> Option<&'k [u8]> {
-        let id = if has_schema_id(self.key_format) { 1 + size_of::<u32>() } else { 0 };
-        key.get(id + self.key.framing.opening.len()..)
+        key.get(self.key.framing.opening_length()..)
     }
 
     /// The image of a row of which only the key is known, as plain JSON. The rest is null.
@@ -305,11 +307,11 @@ impl TableEncoder {
         let RowWriter { fields, framing } = &self.key;
         let Some(row) = row.filter(|_| !fields.is_empty()) else { return Ok(None) };
         let start = out.len();
-        framing.open::<C>(schema_id, out);
+        framing.open(schema_id, out);
         for field in fields {
             field.write::<C>(row, scratch, out)?;
         }
-        framing.close(out);
+        framing.close(start, out);
         Ok(Some(start..out.len()))
     }
 

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::codec::Codec;
+use super::codec::Framing;
 use super::*;
 use crate::config::{Pipeline, RecordFormat};
 use crate::model::{Change, Charsets, Date, Operation, Records, TopicId, Unscaled, Value};
@@ -39,7 +39,8 @@ fn plan(
 /// The text that is registered for the values of a table with these columns.
 pub(crate) fn avro_envelope<const N: usize>(columns: [(&str, Schema); N]) -> String {
     let schema = envelope::debezium::schema("fx.t", Schema::record("fx.t.Value", columns));
-    codec::avro::Avro::framing(RecordFormat::Avro, &schema).registry_schema.unwrap().unwrap()
+    let framing = Framing::new(RecordFormat::Avro, "values", &schema, &config("").records);
+    framing.registry_schema.unwrap().unwrap().text_after(&[], false)
 }
 
 fn years(key: &[&str]) -> TableEncoder {
@@ -418,7 +419,7 @@ fn only_what_begins_with_a_schema_s_id_is_to_be_registered() {
             config(&format!("records = {{ {formats} }}\nregistry.url = 'http://127.0.0.1:1'"));
         let columns = json!([{"name": "id", "type": "year", "nullable": false}]);
         let texts = plan(&config, columns, key).unwrap().registry_schemas().unwrap();
-        texts.map(|text| text.is_some_and(|text| datum_reader(&text).is_some()))
+        texts.map(|text| text.is_some_and(|it| it.reader(0).is_some()))
     };
     assert_eq!(registered("format = 'avro'", &["id"]), [true, true]);
     assert_eq!(registered("format = 'avro'", &[]), [false, true]);

@@ -173,6 +173,9 @@ fn write_other<C: Codec>(
             let (bytes, used) = unscaled(value).ok_or(Unfit::WrongType)?.to_be_bytes();
             C::bytes(&bytes[used], out);
         }
+        (&ValueFormat::DecimalNumber { scale }, value) => {
+            scalar::decimal(unscaled(value).ok_or(Unfit::WrongType)?, scale, out)
+        }
         (&ValueFormat::DecimalText { scale }, Value::Decimal(number)) => {
             C::verbatim(out, |out| number.write(scale, out))
         }

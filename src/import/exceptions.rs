@@ -19,9 +19,6 @@ pub(super) fn allow_those_without_effect(
         connector.get(name).is_some_and(|it| it.value.trim().eq_ignore_ascii_case(word))
     };
     let has_no_ddl = is("include.schema.changes", "false");
-    let has_no_decimals = ["double", "string"].iter().any(|it| is("decimal.handling.mode", it))
-        && (is("bigint.unsigned.handling.mode", "long")
-            || !connector.has("bigint.unsigned.handling.mode"));
     let is_hiding = |rest: &String| rest != "propagate.source.type";
     let hides_nothing = !connector.below("column.").iter().any(is_hiding);
     const SNAPSHOTS: &str = "snapshot.include.collection.list \
@@ -38,11 +35,6 @@ pub(super) fn allow_those_without_effect(
             !has_schemas && has_no_ddl,
             "include.schema.comments",
             unneeded("only schemas and schema changes would show it, and there are none"),
-        ),
-        (
-            has_no_decimals,
-            "key.converter.decimal.format value.converter.decimal.format format.decimal.format",
-            unneeded("no value is a precise decimal"),
         ),
         (
             hides_nothing,

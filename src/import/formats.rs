@@ -14,14 +14,40 @@ const SUBJECTS: [(&str, &str); 3] = [
     ("io.confluent.kafka.serializers.subject.TopicRecordNameStrategy", "topic-record"),
 ];
 
+const PROTOBUF: &str = "protobuf";
+const JSON_SCHEMA: &str = "json-schema-registry";
+const CONVERTERS: [(&str, &str); 15] = [
+    ("org.apache.kafka.connect.json.JsonConverter", "json"),
+    ("io.confluent.connect.avro.AvroConverter", AVRO),
+    ("io.confluent.connect.protobuf.ProtobufConverter", PROTOBUF),
+    ("io.confluent.connect.json.JsonSchemaConverter", JSON_SCHEMA),
+    ("org.apache.kafka.connect.storage.StringConverter", "string"),
+    ("org.apache.kafka.connect.converters.ByteArrayConverter", "bytes"),
+    ("io.debezium.converters.BinaryDataConverter", "bytes"),
+    ("io.debezium.converters.ByteArrayConverter", "bytes"),
+    ("io.debezium.converters.ByteBufferConverter", "bytes"),
+    // Debezium Server's words.
+    ("json", "json"),
+    ("jsonbytearray", "json"),
+    (AVRO, AVRO),
+    (PROTOBUF, PROTOBUF),
+    ("simplestring", "string"),
+    ("binary", "bytes"),
+];
+
 /// Says whether keys or values have schemas.
 pub(super) fn translate(state: &mut Translation) -> bool {
     let formats = ["value", "key"].map(|side| (side, format_of(state, side)));
     let [(_, value), (_, key)] = formats;
+    let sides_in = |wanted: &[&str]| {
+        Vec::from_iter(formats.iter().filter(|it| wanted.contains(&it.1)).map(|it| it.0))
+    };
+    let with_registry = sides_in(&[AVRO, PROTOBUF, JSON_SCHEMA]);
+    let has_schemas = !with_registry.is_empty() || !sides_in(&["json-schemas"]).is_empty();
     state.draft.set("records.format", value);
     if state.release.is_some_and(|release| release >= NARROW_TINYINT) {
         state.draft.set("records.tinyint", "int8");
-    } else if [value, key] != ["json"; 2] && state.release.is_none() && !state.is_release_1 {
+    } else if has_schemas && state.release.is_none() && !state.is_release_1 {
         state.doubts.add(
             "schemas give a signed TINYINT as int16, as up to Debezium 3.6. From 3.7 on they \
              need [records] tinyint = \"int8\"",
@@ -29,11 +55,12 @@ pub(super) fn translate(state: &mut Translation) -> bool {
         );
     }
     state.draft.set_some("records.key_format", Some(key).filter(|&key| key != value));
-    let sides = formats.iter().filter(|(_, format)| *format == AVRO).map(|(side, _)| *side);
-    let sides = Vec::from_iter(sides);
-    name_modes(state, !sides.is_empty());
-    if !sides.is_empty() {
-        registry(state, &sides);
+    name_modes(state, !sides_in(&[AVRO]).is_empty());
+    decimal_formats(state, &sides_in(&["json", "json-schemas", JSON_SCHEMA]));
+    protobuf_nulls(state, &sides_in(&[PROTOBUF]));
+    if !with_registry.is_empty() {
+        registry(state, &with_registry);
+        versions(state, &with_registry);
     }
     [key, value] != ["json"; 2]
 }
@@ -44,19 +71,19 @@ fn option(state: &Translation, side: &str, key: &str) -> String {
     if state.connector.has(&own) { own } else { format!("format.{key}") }
 }
 
+fn flag(state: &mut Translation, side: &str, key: &str) -> Option<bool> {
+    state.connector.flag(&option(state, side, key))
+}
+
 fn format_of(state: &mut Translation, side: &str) -> &'static str {
     let name = format!("{side}.converter");
-    let classes = [
-        ("org.apache.kafka.connect.json.JsonConverter", "json"),
-        ("io.confluent.connect.avro.AvroConverter", AVRO),
-        // Debezium Server's words.
-        ("json", "json"),
-        ("jsonbytearray", "json"),
-        (AVRO, AVRO),
-    ];
-    let class = state.connector.class(&name, &classes);
-    if class == Some(AVRO) {
-        return AVRO;
+    let class = state.connector.class(&name, &CONVERTERS);
+    let needs_one_field = class == Some("bytes") || class == Some("string") && side == "value";
+    if needs_one_field && !makes_one_field(state, side) {
+        let why = format!("it needs {side}s of one field, and no transform makes them that");
+        state.connector.refuse(&name, why);
+    } else if let Some(format) = class.filter(|&format| format != "json") {
+        return format;
     }
     let has_schemas = state.connector.flag(&option(state, side, "schemas.enable"));
     if class.is_none() && state.connector.has(&name) {
@@ -70,6 +97,56 @@ fn format_of(state: &mut Translation, side: &str) -> &'static str {
         );
     }
     if has_schemas == Some(false) { "json" } else { "json-schemas" }
+}
+
+fn makes_one_field(state: &Translation, side: &str) -> bool {
+    let extraction = if side == "key" { "ExtractField$Key" } else { "ExtractField$Value" };
+    state.connector.below("transforms.").iter().any(|rest| {
+        let class = state.connector.get(&format!("transforms.{rest}")).map(|it| it.value.trim());
+        class.is_some_and(|it| it.ends_with("EventRouter") || it.ends_with(extraction))
+    })
+}
+
+fn decimal_formats(state: &mut Translation, sides: &[&str]) {
+    let [value, key] = ["value", "key"].map(|side| {
+        let name = option(state, side, "decimal.format");
+        let read = || state.connector.one_of(&name, &["base64", "numeric"]).unwrap_or("base64");
+        sides.contains(&side).then(read)
+    });
+    let value = value.unwrap_or("base64");
+    state.draft.set_some("records.decimal_format", Some(value).filter(|&it| it != "base64"));
+    state.draft.set_some("records.key_decimal_format", key.filter(|&key| key != value));
+}
+
+/// Keys have no nulls, so the values' converter decides if there is one.
+fn protobuf_nulls(state: &mut Translation, sides: &[&str]) {
+    let Some(side) = sides.first() else { return };
+    let [wrapper, optional] = ["wrapper.for.nullables", "optional.for.nullables"]
+        .map(|key| flag(state, side, key) == Some(true));
+    if wrapper {
+        state.draft.set("records.protobuf_nulls", "wrapper");
+    } else if !optional {
+        let remark = "as the converter had it. \"optional\" tells NULL from zero";
+        state.draft.set("records.protobuf_nulls", DraftValue::from("zero").remarked(remark));
+    }
+}
+
+/// Confluent's converters look at the latest version only if they may not register.
+fn versions(state: &mut Translation, sides: &[&str]) {
+    let mut chosen = Vec::new();
+    for side in sides {
+        let [registers, takes_latest] =
+            ["auto.register.schemas", "use.latest.version"].map(|key| flag(state, side, key));
+        chosen.push(match (registers, takes_latest) {
+            (Some(false), Some(true)) => "latest",
+            (Some(false), _) => "existing",
+            _ => "register",
+        });
+    }
+    state.draft.set_some("registry.versions", Some(chosen[0]).filter(|&it| it != "register"));
+    state
+        .draft
+        .set_some("registry.key_versions", chosen.get(1).copied().filter(|&it| it != chosen[0]));
 }
 
 /// Debezium 1 made schemas' names fit for Avro unasked, and fields' too if the converter was.

@@ -134,7 +134,7 @@ const RECORDS: MappingRows = &[
 #[rustfmt::skip]
 const CONVERTERS: MappingRows = &[
     ("key.converter value.converter *.schemas.enable",
-        Becomes("`[records]` `format`, `key_format`, for `JsonConverter` (with schemas by default) and Confluent's `AvroConverter`. Any other must be accepted")),
+        Becomes("`[records]` `format`, `key_format`, for `JsonConverter` (with schemas by default), `StringConverter`, `ByteArrayConverter`, and Confluent's converters for Avro, Protobuf and JSON Schema. Any other must be accepted")),
     ("*.schema.registry.url", Becomes("`registry.url`")),
     ("*.basic.auth.user.info *.basic.auth.credentials.source",
         Becomes("`[registry]` `user`, `password`, from `REGISTRY_USER` and `REGISTRY_PASSWORD` unless they are references")),
@@ -144,10 +144,15 @@ const CONVERTERS: MappingRows = &[
     ("*.replace.null.with.default", Lacking(&["false"], "NULL stays null in a column with a default")),
     ("*.ignore.default.for.nullables",
         Lacking(&["true"], "NULL stays null in a column with a default")),
-    ("*.decimal.format", Differs(&["base64"], "a precise DECIMAL would be base64")),
-    ("*.auto.register.schemas *.connect.meta.data", Differs(&["true"], "binwake registers its schemas, with Connect's metadata")),
-    ("*.use.latest.version *.normalize.schemas", Differs(&["false"], "binwake registers its schemas as they are")),
-    ("*.enhanced.avro.schema.support *.scrub.invalid.names *.schemas.cache.size *.schemas.cache.config \
+    ("*.decimal.format", Becomes("`[records]` `decimal_format`, `key_decimal_format`")),
+    ("*.auto.register.schemas *.use.latest.version", Becomes("`[registry]` `versions`, `key_versions`")),
+    ("*.optional.for.nullables *.wrapper.for.nullables", Becomes("`records.protobuf_nulls`")),
+    ("*.object.additional.properties *.latest.compatibility.strict", Unneeded("binwake goes by the subject's versions")),
+    ("*.converter.encoding", Differs(&["UTF-8", "UTF8"], "text would be UTF-8")),
+    ("*.delegate.converter.type *.delegate.converter.type.*", Lacking(&[], "heartbeats and other side records are plain JSON")),
+    ("*.connect.meta.data", Differs(&["true"], "binwake registers its schemas with Connect's metadata")),
+    ("*.normalize.schemas", Differs(&["false"], "binwake registers its schemas as they are")),
+    ("*.enhanced.avro.schema.support *.enhanced.protobuf.schema.support *.scrub.invalid.names *.schemas.cache.size *.schemas.cache.config \
       *.max.schemas.per.subject",
         Unneeded("it changes nothing in these records")),
     ("header.converter", Differs(&["org.apache.kafka.connect.storage.SimpleHeaderConverter"], "headers would be plain text")),

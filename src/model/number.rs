@@ -46,6 +46,14 @@ impl Unscaled {
         (bytes, 31 - bits / 8..32)
     }
 
+    /// Of two's complement, in at most 32 bytes.
+    pub(crate) fn from_be_bytes(bytes: &[u8]) -> Self {
+        let is_negative = bytes.first().is_some_and(|byte| byte >> 7 == 1);
+        let mut number = Self([if is_negative { u64::MAX } else { 0 }; 4]);
+        bytes.iter().for_each(|&byte| number.push(256, byte.into()));
+        number
+    }
+
     /// The digits of the absolute value, with no leading zero unless the value is zero.
     pub(crate) fn digits(self, buffer: &mut [u8; 81]) -> &[u8] {
         let mut words = if self.is_negative() { self.negated().0 } else { self.0 };

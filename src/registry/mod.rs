@@ -11,41 +11,71 @@ use serde_json::{Value, json};
 
 pub(crate) use unpack::Unpacker;
 
-use crate::config::{self, Subjects};
+use crate::config::{self, RecordFormat, Subjects, Versions};
+use crate::format::{RegistrySchema, Wanted};
 use crate::model::Fault;
 use client::{Client, Response};
 
 const NO_SUCH_SUBJECT: u32 = 40401;
 
-/// An Avro schema, and the subject that it is to be a version of.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// A schema, and the subject that it is to be a version of.
+#[derive(Clone)]
 pub(crate) struct Version {
     subject: String,
-    schema: String,
+    schema: RegistrySchema,
+    is_key: bool,
+    versions: Versions,
 }
 
 impl Version {
-    /// `part` is `key` or `value`.
-    pub(crate) fn new(naming: Subjects, topic: &str, part: &str, schema: String) -> Self {
-        let record = || {
-            let parsed: Value = serde_json::from_str(&schema).unwrap_or_default();
-            let parts = ["namespace", "name"].map(|member| parsed[member].as_str());
-            parts.into_iter().flatten().collect::<Vec<_>>().join(".")
-        };
-        let subject = match naming {
-            Subjects::Topic => format!("{topic}-{part}"),
-            Subjects::Record => record(),
-            Subjects::TopicRecord => format!("{topic}-{}", record()),
-        };
-        Self { subject, schema }
+    pub(crate) fn new(
+        settings: &config::RegistrySettings,
+        topic: &str,
+        is_key: bool,
+        schema: RegistrySchema,
+    ) -> Self {
+        let subject = subject(settings.subjects, topic, is_key, &schema);
+        let versions = if is_key { settings.key_versions } else { settings.versions };
+        Self { subject, schema, is_key, versions }
     }
+
+    fn text_after(&self, earlier: &[String]) -> String {
+        self.schema.text_after(earlier, self.is_key)
+    }
+
+    /// What it is remembered by.
+    fn name(&self) -> (String, String) {
+        (self.subject.clone(), self.text_after(&[]))
+    }
+}
+
+fn subject(naming: Subjects, topic: &str, is_key: bool, schema: &RegistrySchema) -> String {
+    match naming {
+        Subjects::Topic => format!("{topic}-{}", if is_key { "key" } else { "value" }),
+        Subjects::Record => schema.name(),
+        Subjects::TopicRecord => format!("{topic}-{}", schema.name()),
+    }
+}
+
+/// What the registry has for a [`Version`].
+#[derive(Clone)]
+struct Registered {
+    id: u32,
+    text: String,
+    kind: &'static str,
+}
+
+enum Search {
+    Found(Registered),
+    /// With those of the subject's versions that the next one depends on, the latest first.
+    Missing(Vec<String>),
 }
 
 /// The default has no server and hands out ids of its own, for records that stay in this process.
 #[derive(Default)]
 pub(crate) struct Registry {
     client: Option<Client>,
-    ids: Mutex<HashMap<Version, u32>>,
+    ids: Mutex<HashMap<(String, String), Registered>>,
 }
 
 impl Registry {
@@ -64,48 +94,111 @@ impl Registry {
         Err(answer.unexpected(&format!("the request for subject {subject}")))
     }
 
+    /// Records can be written under the id from then on, as under that of [`Self::register`].
     pub(crate) fn remembered(&self, version: &Version) -> Option<u32> {
-        self.ids().get(version).copied()
+        let Registered { id, text, .. } = self.ids().get(&version.name())?.clone();
+        version.schema.bind(id, &text);
+        Some(id)
     }
 
-    pub(crate) fn register(&self, version: Version) -> Result<u32, Fault> {
-        let given = self.client.as_ref().map(|client| register(client, &version)).transpose()?;
-        let mut ids = self.ids();
-        let next = ids.len() as u32;
-        Ok(*ids.entry(version).or_insert(given.unwrap_or(next)))
+    /// Looks first, so that a schema that is there already needs no right to write.
+    pub(crate) fn register(&self, version: &Version) -> Result<u32, Fault> {
+        let given = self.client.as_ref().map(|client| match search(client, version)? {
+            Search::Found(registered) => Ok(registered),
+            Search::Missing(earlier) => add(client, version, &earlier),
+        });
+        let (given, name, mut ids) = (given.transpose()?, version.name(), self.ids());
+        let (id, text, kind) = (ids.len() as u32 + 1, name.1.clone(), version.schema.kind());
+        let registered = ids.entry(name).or_insert(given.unwrap_or(Registered { id, text, kind }));
+        version.schema.bind(registered.id, &registered.text);
+        Ok(registered.id)
     }
 
-    /// `None` if the registry has no such id.
-    fn schema(&self, id: u32) -> Result<Option<String>, Fault> {
+    /// Fails as [`Self::register`] would where it may add no version, and changes nothing.
+    pub(crate) fn require(&self, version: &Version) -> Result<(), Fault> {
+        let client = self.client.as_ref().filter(|_| version.versions != Versions::Register);
+        match client.map(|client| search(client, version)).transpose()? {
+            Some(Search::Missing(earlier)) => Err(rejection::missing(version, &earlier)),
+            _ => Ok(()),
+        }
+    }
+
+    /// With its format, if the registry says that. `None` if it has no such id.
+    fn schema(&self, id: u32) -> Result<Option<(String, Option<RecordFormat>)>, Fault> {
+        let format = |kind: Option<&str>| match kind? {
+            "PROTOBUF" => Some(RecordFormat::Protobuf),
+            "JSON" => Some(RecordFormat::JsonSchemaRegistry),
+            _ => Some(RecordFormat::Avro),
+        };
         let Some(client) = &self.client else {
             let ids = self.ids();
-            let found = ids.iter().find(|(_, known)| **known == id);
-            return Ok(found.map(|(version, _)| version.schema.clone()));
+            let found = ids.values().find(|known| known.id == id);
+            return Ok(found.map(|it| (it.text.clone(), format(Some(it.kind)))));
         };
         let answer = client.request(&format!("/schemas/ids/{id}"), None)?;
         match answer.body["schema"].as_str() {
-            Some(schema) => Ok(Some(schema.to_owned())),
+            Some(schema) => Ok(Some((schema.into(), format(answer.body["schemaType"].as_str())))),
             None if answer.status == 404 => Ok(None),
             None => Err(answer.unexpected(&format!("the request for schema {id}"))),
         }
     }
 
-    fn ids(&self) -> MutexGuard<'_, HashMap<Version, u32>> {
+    fn ids(&self) -> MutexGuard<'_, HashMap<(String, String), Registered>> {
         self.ids.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Looks first, so that a schema that is there already needs no right to write.
-fn register(client: &Client, version: &Version) -> Result<u32, Fault> {
-    let (subject, body) = (&version.subject, json!({ "schema": version.schema }));
-    let path = format!("/subjects/{subject}");
-    let mut answer = client.request(&path, Some(&body))?;
-    if answer.status == 404 || is_from_another_context(&answer) {
-        answer = client.request(&format!("{path}/versions"), Some(&body))?;
+fn id_in(answer: &Response) -> Option<u32> {
+    answer.body["id"].as_u64()?.try_into().ok()
+}
+
+/// Avro has one spelling, which the registry can look up. The others are compared here.
+fn search(client: &Client, version: &Version) -> Result<Search, Fault> {
+    let Version { subject, schema, is_key, .. } = version;
+    let (path, kind) = (format!("/subjects/{subject}"), schema.kind());
+    let unexpected = |it: &Response| it.unexpected(&format!("the request for subject {subject}"));
+    let wanted = Wanted { is_key: *is_key, is_loose: version.versions == Versions::Latest };
+    if matches!(schema, RegistrySchema::Avro(_)) && !wanted.is_loose {
+        let text = version.text_after(&[]);
+        let answer = client.request(&path, Some(&json!({ "schema": text })))?;
+        return match id_in(&answer) {
+            _ if is_from_another_context(&answer) => Ok(Search::Missing(Vec::new())),
+            Some(id) => Ok(Search::Found(Registered { id, text, kind })),
+            None if matches!(answer.status, 404 | 409 | 422) => Ok(Search::Missing(Vec::new())),
+            None => Err(answer.unexpected(&format!("a schema for subject {subject}"))),
+        };
     }
-    if let Some(id) = answer.body["id"].as_u64().and_then(|id| id.try_into().ok()) {
+    let answer = client.request(&format!("{path}/versions"), None)?;
+    let mut numbers = match answer.body.as_array() {
+        Some(numbers) => Vec::from_iter(numbers.iter().filter_map(Value::as_u64)),
+        None if answer.status == 404 => Vec::new(),
+        None => return Err(unexpected(&answer)),
+    };
+    numbers.sort_unstable();
+    let mut earlier = Vec::new();
+    for number in numbers.into_iter().rev() {
+        let answer = client.request(&format!("{path}/versions/{number}"), None)?;
+        let found = id_in(&answer).zip(answer.body["schema"].as_str().map(str::to_owned));
+        let (id, text) = found.ok_or_else(|| unexpected(&answer))?;
+        if schema.fits(&text, wanted) {
+            return Ok(Search::Found(Registered { id, text, kind }));
+        }
+        earlier.push(text);
+    }
+    Ok(Search::Missing(earlier))
+}
+
+fn add(client: &Client, version: &Version, earlier: &[String]) -> Result<Registered, Fault> {
+    if version.versions != Versions::Register {
+        return Err(rejection::missing(version, earlier));
+    }
+    let (subject, text, kind) =
+        (&version.subject, version.text_after(earlier), version.schema.kind());
+    let path = format!("/subjects/{subject}");
+    let answer = client.request(&format!("{path}/versions"), Some(&request_to_add(kind, &text)))?;
+    if let Some(id) = id_in(&answer) {
         tracing::debug!("subject {subject} has schema {id}");
-        return Ok(id);
+        return Ok(Registered { id, text, kind });
     }
     if !matches!(answer.status, 409 | 422) {
         return Err(answer.unexpected(&format!("a schema for subject {subject}")));
@@ -121,6 +214,14 @@ fn register(client: &Client, version: &Version) -> Result<u32, Fault> {
     }
     let latest = latest.as_ref().and_then(|latest| latest.body["schema"].as_str());
     Err(rejection::explain(&answer, version, latest))
+}
+
+/// The oldest registries know only Avro, and no word for it.
+fn request_to_add(kind: &str, text: &str) -> Value {
+    match kind {
+        "AVRO" => json!({ "schema": text }),
+        _ => json!({ "schemaType": kind, "schema": text }),
+    }
 }
 
 /// Confluent's registry looks for a schema that a subject lacks in all its other contexts too, and
@@ -140,7 +241,7 @@ mod tests {
     #[test]
     fn subjects_are_named_as_by_confluents_strategies() {
         let schema = r#"{"type":"record","name":"Key","namespace":"fx.t","fields":[]}"#;
-        let subject = |naming| Version::new(naming, "a-b", "key", schema.into()).subject;
+        let subject = |naming| subject(naming, "a-b", true, &RegistrySchema::Avro(schema.into()));
         assert_eq!(
             [Subjects::Topic, Subjects::Record, Subjects::TopicRecord].map(subject),
             ["a-b-key", "fx.t.Key", "a-b-fx.t.Key"]

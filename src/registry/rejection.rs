@@ -2,16 +2,23 @@
 
 use serde_json::Value;
 
-use super::Version;
 use super::client::Response;
+use super::{Version, request_to_add};
+use crate::config::Versions;
+use crate::format::RegistrySchema;
 use crate::model::Fault;
 
 /// `latest` is the subject's newest schema, if it has one.
 pub(super) fn explain(answer: &Response, version: &Version, latest: Option<&str>) -> Fault {
     let (url, subject) = (&answer.url, &version.subject);
-    let change = match latest {
-        Some(latest) => format!("Since its latest version, {}", change(latest, &version.schema)),
-        None => "It has no version to compare with".to_owned(),
+    let change = match (latest, &version.schema) {
+        (Some(latest), RegistrySchema::Avro(text)) => {
+            format!("Since its latest version, {}", change(latest, text))
+        }
+        (Some(_), _) => {
+            "The table or the settings have changed since its latest version".to_owned()
+        }
+        (None, _) => "It has no version to compare with".to_owned(),
     };
     let what = format!(
         "schema registry {url} rejects the schema for subject {subject}. {change}. It answered {}",
@@ -27,6 +34,24 @@ pub(super) fn explain(answer: &Response, version: &Version, latest: Option<&str>
               again. If it calls the schema invalid, put the column into [columns] exclude"
             .to_owned(),
     };
+    Fault::refused(what, fix)
+}
+
+/// For a pipeline that may register nothing.
+pub(super) fn missing(version: &Version, earlier: &[String]) -> Fault {
+    let Version { subject, versions, schema, .. } = version;
+    let lacks = match versions {
+        Versions::Latest => "no version with the fields and types of its records",
+        _ => "no version that is the schema of its records",
+    };
+    let what = format!(
+        "subject {subject} in the schema registry has {lacks}, and [registry] versions = \
+         \"{versions}\" registers none"
+    );
+    let fix = format!(
+        "set versions = \"register\"; or POST this to /subjects/{subject}/versions, and start again: {}",
+        request_to_add(schema.kind(), &version.text_after(earlier))
+    );
     Fault::refused(what, fix)
 }
 

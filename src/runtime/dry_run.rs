@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::source::{MysqlSource, server_info};
 use crate::config::Pipeline;
 use crate::engine::{self, Bounds, EXCLUDE, Input, Next, Note, Now, Order, RunSettings, Step};
+use crate::format::RegistrySchema;
 use crate::hiding::Stored;
 use crate::model::{Cause, Fault, Table, TableName};
 use crate::mysql::{Findings, Inspector, Reading, Scanner, Server, SpoolSettings};
@@ -16,6 +17,8 @@ pub(crate) struct DryRun {
     pub visible: Vec<TableName>,
     /// The captured ones that can be read, each with its topic.
     pub captured: Vec<(Arc<Table>, String)>,
+    /// Of the keys and values of each of those topics.
+    pub schemas: Vec<(String, [Option<RegistrySchema>; 2])>,
     pub findings: Findings,
     pub inspector: Inspector,
 }
@@ -48,7 +51,7 @@ pub(crate) async fn dry_run(
     let (metrics, mut input) = (Arc::default(), Input::Begin);
     let mut source = MysqlSource::new(config, &metrics, Reading::Aside);
     source.inspector = Some(inspector);
-    let (captured, refusals) = loop {
+    let (captured, refusals, schemas) = loop {
         let Step { orders, next } = engine.step(input, Now::default());
         for order in orders {
             let Order::Note(Note::Warning { fault, .. }) = order else { continue };
@@ -63,7 +66,7 @@ pub(crate) async fn dry_run(
     let mut inspector = source.inspector.expect("it was put there above");
     findings.refusals.extend(refusals);
     findings.warnings.extend(inspector.grants(&config.capture.filter).await?.warnings);
-    Ok(DryRun { visible, captured, findings, inspector })
+    Ok(DryRun { visible, captured, schemas, findings, inspector })
 }
 
 async fn definition(inspector: &mut Inspector, name: &TableName) -> Result<Option<Entry>, Fault> {

@@ -123,7 +123,7 @@ pub(crate) fn refuse_earlier_rows(
     let mut search = Search {
         config,
         authorship: Authorship::new(own, others, executed),
-        unpacker: Unpacker::new(registry.into()),
+        unpacker: Unpacker::new(registry.into(), config),
         written: HashMap::new(),
         is_shared: false,
     };
@@ -156,7 +156,7 @@ impl Search<'_> {
         let Some(value) = seen.value.filter(|_| maker == Maker::Binwake) else { return Ok(()) };
         self.is_shared = true;
         // A flattened record has no `source`.
-        let change = serde_json::from_slice(&self.unpacker.plain(value)?).ok();
+        let change = serde_json::from_slice(&self.unpacker.value(value)?).ok();
         let source = change.map(|RecordValue { source }| source);
         let is_of_our_table = |source: &RecordSource| {
             let is_named = |name: &TableName| {

@@ -14,7 +14,7 @@ use crate::state::State;
 /// Runs the job for `--stdout`, and cancels `stop` when nobody reads any more.
 pub(crate) fn run_to_stdout(job: &Job, stop: &CancellationToken) -> Result<Ended, Fault> {
     let schemas = Arc::default();
-    let mut unpacker = Unpacker::new(Arc::clone(&schemas));
+    let mut unpacker = Unpacker::new(Arc::clone(&schemas), &job.settings.config);
     let print =
         |batch: &Batch, topics: &[String]| match print(&batch.records, topics, &mut unpacker) {
             Ok(()) => Ok(()),
@@ -46,12 +46,11 @@ fn write_line(
     out: &mut Vec<u8>,
 ) -> io::Result<()> {
     write!(out, r#"{{"topic":"{topic}""#)?;
-    for (name, bytes) in
-        [(r#","key":"#, records.key(record)), (r#","value":"#, records.value(record))]
-    {
-        let bytes = bytes.unwrap_or(b"null");
-        out.extend_from_slice(name.as_bytes());
-        out.extend_from_slice(&unpacker.json(bytes).map_err(io::Error::other)?);
+    for (is_key, bytes) in [(true, records.key(record)), (false, records.value(record))] {
+        let shown =
+            bytes.map(|it| unpacker.shown(it, is_key)).transpose().map_err(io::Error::other)?;
+        out.extend_from_slice(if is_key { br#","key":"# } else { br#","value":"# });
+        out.extend_from_slice(shown.as_deref().unwrap_or(b"null"));
     }
     out.extend_from_slice(br#","headers":{"#);
     for (index, (name, value)) in records.headers(record).enumerate() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::threads::unblock;
 use crate::config::Pipeline;
+use crate::format::RegistrySchema;
 use crate::model::Fault;
 use crate::registry::{Registry, Version};
 
@@ -12,7 +13,7 @@ pub(super) async fn schema_ids(
     config: &Pipeline,
     registry: &mut Option<Arc<Registry>>,
     topic: &str,
-    schemas: [Option<String>; 2],
+    schemas: [Option<RegistrySchema>; 2],
 ) -> Result<[u32; 2], Fault> {
     let mut ids = [0; 2];
     let Some(settings) = &config.registry else { return Ok(ids) };
@@ -20,13 +21,13 @@ pub(super) async fn schema_ids(
         Some(registry) => registry,
         none => none.insert(Arc::new(Registry::open(settings)?)),
     };
-    for ((id, part), text) in ids.iter_mut().zip(["key", "value"]).zip(schemas) {
-        let Some(text) = text else { continue };
+    for ((id, is_key), schema) in ids.iter_mut().zip([true, false]).zip(schemas) {
+        let Some(schema) = schema else { continue };
         let (version, registry) =
-            (Version::new(settings.subjects, topic, part, text), Arc::clone(registry));
+            (Version::new(settings, topic, is_key, schema), Arc::clone(registry));
         *id = match registry.remembered(&version) {
             Some(id) => id,
-            None => unblock(move || registry.register(version)).await?,
+            None => unblock(move || registry.register(&version)).await?,
         };
     }
     Ok(ids)

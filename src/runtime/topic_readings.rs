@@ -185,7 +185,7 @@ fn read(
                     Arc::clone(&order.reader),
                 ),
                 scanner: TopicScanner::new(cluster(config)?)?,
-                unpacker: Unpacker::new(registry.unwrap_or_default().into()),
+                unpacker: Unpacker::new(registry.unwrap_or_default().into(), config),
                 is_sole_writer: order.is_sole_writer,
                 unread: Default::default(),
             })
@@ -284,8 +284,8 @@ fn with_record<T>(
     unpacker: &mut Unpacker,
     take: impl FnOnce(&TopicRecord<'_>) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    let key = seen.key.map(|key| unpacker.plain(key)).transpose()?;
-    let value = seen.value.map(|value| unpacker.plain(value)).transpose()?;
+    let key = seen.key.map(|key| unpacker.key(key)).transpose()?;
+    let value = seen.value.map(|value| unpacker.value(value)).transpose()?;
     take(&TopicRecord {
         partition: seen.partition,
         offset: seen.offset,

@@ -94,8 +94,8 @@ impl Classifier {
         take: impl FnOnce(&Classified<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let Some(tables) = self.by_topic.get(raw.topic) else { return Ok(()) };
-        let key = raw.key.map(|key| self.unpacker.plain(key)).transpose()?;
-        let value = raw.value.map(|value| self.unpacker.plain(value)).transpose()?;
+        let key = raw.key.map(|key| self.unpacker.key(key)).transpose()?;
+        let value = raw.value.map(|value| self.unpacker.value(value)).transpose()?;
         let (key, value) = (key.as_deref(), value.as_deref().filter(|&value| value != b"null"));
         // A topic of flattened records may also hold envelopes, from before that setting.
         let envelope = value

@@ -149,6 +149,12 @@ fn digest(value: &[u8]) -> [u8; 8] {
         b"null" => return NULL,
         [b'-' | b'0'..=b'9', ..] if value.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => {
             let number = str::from_utf8(value).ok().and_then(|text| text.parse::<f64>().ok());
+            // A decimal can have digits that no double tells apart.
+            let number = number.filter(|&number| {
+                value.len() <= 16
+                    || value.iter().any(|byte| matches!(byte, b'e' | b'E'))
+                    || number.to_string().as_bytes() == value
+            });
             number.map_or_else(|| hash(value), |number| !hash(&number.to_le_bytes()))
         }
         [b'"', ..] if has_optional_escape(value) => hash(&respelled(value)),
@@ -190,6 +196,7 @@ mod tests {
         for (one, other) in [
             ("18446744073709551615", "18446744073709551614"),
             ("0.1", "0.10000000000000002"),
+            ("1234567890123456.01", "1234567890123456.02"),
             ("1", "\"1\""),
             ("null", "\"null\""),
         ] {

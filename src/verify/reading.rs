@@ -32,7 +32,7 @@ pub(super) fn read_topics(
     intake: &mut Intake,
 ) -> Result<Option<ReportNote>, Fault> {
     let registry = config.registry.as_ref().map(Registry::open).transpose()?.unwrap_or_default();
-    let mut classifier = Classifier::new(config, members, Unpacker::new(registry.into()));
+    let mut classifier = Classifier::new(config, members, Unpacker::new(registry.into(), config));
     let mut last_line = Instant::now();
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
     for (number, audit) in intake.audits.iter().enumerate() {
@@ -83,7 +83,7 @@ pub(super) fn read_topics(
     let unknown: Vec<_> =
         classifier.unpacker.unknown_ids().iter().take(10).map(u32::to_string).collect();
     let text = format!(
-        "Avro records name schemas that [registry] does not have, such as {}, and count as unreadable",
+        "records name schemas that [registry] does not have, such as {}, and count as unreadable",
         unknown.join(", ")
     );
     Ok((!unknown.is_empty()).then_some(ReportNote { about: "unknown_schema", text }))
@@ -98,7 +98,8 @@ pub(super) fn read_tables(
 ) -> Result<(), Fault> {
     let names = intake.audits.iter().map(|audit| audit.name.clone()).collect();
     let (config, schemas) = (shape::for_reading(config), Arc::default());
-    let mut classifier = Classifier::new(&config, members, Unpacker::new(Arc::clone(&schemas)));
+    let mut classifier =
+        Classifier::new(&config, members, Unpacker::new(Arc::clone(&schemas), &config));
     // This reading repairs nothing. It only names the tables that the pipeline will repair.
     let mut marked = BTreeSet::new();
     let consumer = |batch: &Batch, topics: &[String]| {

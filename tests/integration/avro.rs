@@ -1,4 +1,5 @@
-//! Avro, with Apicurio's registry, as Confluent's Python client reads it.
+//! Avro and the other formats that need a registry, with Apicurio's, as Confluent's Python client
+//! reads them.
 
 use std::path::Path;
 
@@ -16,7 +17,7 @@ fn in_avro(pipeline: Pipeline, url: String) -> Pipeline {
     pipeline.with("records.format", "avro").with("registry.url", url)
 }
 
-/// Runs corpus cases through plain JSON, which the corpus's own tests judge, and through Avro.
+/// Runs corpus cases through plain JSON, which the corpus's own tests judge, and through the others.
 fn equals_plain_json(cases: &str, settings: &str) {
     let (registry, mysql, stem) = (Registry::shared(), Mysql::shared(), unique("avro"));
     let cases: Vec<_> = cases.split_whitespace().map(Case::named).collect();
@@ -28,29 +29,32 @@ fn equals_plain_json(cases: &str, settings: &str) {
         // A new connection for each, since some set variables.
         mysql.script(&cases.iter().map(own).collect::<Vec<_>>().join("\nconnect\n"));
     };
-    let [plain, avro] = [(); 2].map(|()| {
+    let formats = ["json", "avro", "protobuf", "json-schema-registry"];
+    let pipelines = formats.map(|format| {
         let pipeline = Pipeline::capturing(&mysql, &Kafka::shared(), &stem).with_toml(settings);
+        let pipeline = pipeline.with("records.format", format).with("registry.url", registry.url());
         pipeline.with("capture.tables", format!("{stem}_*.*")).with("snapshot.readers", 1)
     });
-    let pipelines = [plain, in_avro(avro, registry.url())];
     for file in ["setup.sql", "changes.sql"] {
         script(file);
         for running in pipelines.each_ref().map(|it| it.spawn(&["--until-caught-up"])) {
             running.wait().succeeds();
         }
     }
-    let [plain, avro] = &pipelines;
-    let (want, got) = (plain.all_records(), registry.decode(avro.all_records()));
-    assert!(want.len() > cases.len() && want.len() == got.len(), "{} {}", want.len(), got.len());
-    let differs = |(want, got): (&Record, &Record)| {
-        let (is_snapshot, mut read) =
-            (want.json()["source"]["snapshot"] == "true", whole(got, &avro.prefix));
-        let want = whole(want, &plain.prefix);
-        excuse(&want, &mut read, is_snapshot);
-        let found = difference(&want, &read);
-        found.map(|found| format!("{} offset {}{found}", got.topic, got.offset))
-    };
-    assert_none(&Vec::from_iter(want.iter().zip(&got).filter_map(differs)));
+    let (plain, want) = (&pipelines[0], pipelines[0].all_records());
+    for (format, other) in formats.into_iter().zip(&pipelines).skip(1) {
+        let got = registry.decode(other.all_records());
+        assert!(want.len() > cases.len() && want.len() == got.len(), "{format} {}", got.len());
+        let differs = |(want, got): (&Record, &Record)| {
+            let (is_snapshot, mut read) =
+                (want.json()["source"]["snapshot"] == "true", whole(got, &other.prefix));
+            let want = whole(want, &plain.prefix);
+            excuse(&want, &mut read, is_snapshot, format == "protobuf");
+            let found = difference(&want, &read);
+            found.map(|found| format!("{format}: {} offset {}{found}", got.topic, got.offset))
+        };
+        assert_none(&Vec::from_iter(want.iter().zip(&got).filter_map(differs)));
+    }
     cases.iter().for_each(|case| mysql.sql(&format!("DROP DATABASE {stem}_{}", case.database)));
 }
 
@@ -60,15 +64,24 @@ fn whole(record: &Record, prefix: &str) -> Value {
     serde_json::from_str(&all.to_string().replace(prefix, "fx")).unwrap()
 }
 
-/// Takes over from `want` what two runs cannot share, and each float that Python has widened.
-fn excuse(want: &Value, got: &mut Value, is_snapshot: bool) {
+/// Takes over from `want` what two runs cannot share, and each float that Python has widened. In
+/// Protobuf a list cannot be null.
+fn excuse(want: &Value, got: &mut Value, is_snapshot: bool, is_protobuf: bool) {
+    if is_protobuf && want.is_null() && *got == json!([]) {
+        *got = Value::Null;
+    }
+    for (want, got) in
+        want.as_array().into_iter().flatten().zip(got.as_array_mut().into_iter().flatten())
+    {
+        excuse(want, got, is_snapshot, is_protobuf);
+    }
     for (name, got) in got.as_object_mut().into_iter().flatten() {
         let (want, is_place) = (&want[name], is_snapshot && ["pos", "file"].contains(&&**name));
         let widened = want.as_f64().filter(|_| want.is_f64()).map(|it| json!(f64::from(it as f32)));
         if (name.starts_with("ts_") && got.is_u64()) || is_place || widened.as_ref() == Some(got) {
             *got = want.clone();
         }
-        excuse(want, got, is_snapshot);
+        excuse(want, got, is_snapshot, is_protobuf);
     }
 }
 

@@ -14,6 +14,7 @@ mod events;
 mod failover;
 mod faults;
 mod field_cases;
+mod formats;
 mod harness;
 mod hiding;
 mod history;

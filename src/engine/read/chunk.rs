@@ -77,8 +77,9 @@ impl<'p> ChunkWriter<'p> {
         let documents = (0..table.columns.len()).filter(is_document).collect();
         let (scratch, values, chunk) = Default::default();
         let capture = outputs.0.filter(|_| outputs.2.is_some());
-        let schemas = capture.and_then(|capture| capture.encoder.registry_schemas().ok());
-        let datum_reader = schemas.and_then(|[_, value]| format::datum_reader(&value?));
+        let datum_reader = capture.and_then(|Capture { encoder, target, .. }| {
+            encoder.registry_schemas().ok()?[1].as_ref()?.reader(target.schema_ids[1])
+        });
         Self { table, outputs, datum_reader, source, scratch, values, documents, chunk }
     }
 

@@ -8,7 +8,9 @@ use jiff::{SignedDuration, civil};
 use serde_json::Value;
 
 use super::literal::hexadecimal;
-use crate::config::{BinaryMode, DecimalMode, RecordSettings, TimeMode, UnsignedBigintMode};
+use crate::config::{
+    BinaryMode, DecimalMode, RecordFormat, RecordSettings, TimeMode, UnsignedBigintMode,
+};
 use crate::format::{field_in, key_columns};
 use crate::model::{Column, ColumnType, DeclaredTypes, Table, Unscaled, quote_identifier};
 
@@ -60,6 +62,10 @@ impl Lookup {
         records: &RecordSettings,
         is_masked: impl Fn(&str) -> bool,
     ) -> Option<Self> {
+        // Nothing in such a key marks where a value ends.
+        if matches!(records.key_format, RecordFormat::String | RecordFormat::Bytes) {
+            return None;
+        }
         let part = |position: usize| {
             let column = &table.columns[position];
             Some(Part {
@@ -196,16 +202,10 @@ fn moment(at: civil::DateTime) -> Option<String> {
 
 /// Takes big-endian two's complement. The 65 digits of a DECIMAL fit in 28 bytes.
 fn decimal(bytes: &[u8], scale: u8) -> Option<String> {
-    let is_negative = bytes.first().filter(|_| bytes.len() <= 28)? >> 7 == 1;
-    let (mut number, mut text) = (Unscaled::default(), Vec::new());
-    bytes
-        .iter()
-        .for_each(|&byte| number.push(256, (if is_negative { !byte } else { byte }).into()));
-    if is_negative {
-        number.push(1, 1);
-        number = number.negated();
-    }
-    number.write(scale, &mut text);
+    let mut text = Vec::new();
+    (1..=28)
+        .contains(&bytes.len())
+        .then(|| Unscaled::from_be_bytes(bytes).write(scale, &mut text))?;
     String::from_utf8(text).ok()
 }
 

@@ -2,14 +2,11 @@
 
 use serde_json::Value;
 
-use super::avro_reader::AvroReader;
-use super::avro_schema::{self, null_branch};
-use super::{Codec, DatumReader, Framing, Spelling};
-use crate::config::RecordFormat;
+use super::avro_schema::null_branch;
+use super::{Codec, Spelling};
 use crate::format::connect::{Schema, Type};
 use crate::format::error::Unfit;
 use crate::format::escape;
-use crate::format::names::avro_name;
 use crate::model::Charset;
 
 pub(in crate::format) struct Avro;
@@ -23,22 +20,9 @@ impl Avro {
 }
 
 impl Codec for Avro {
-    const HAS_SCHEMA_ID: bool = true;
     const ABSENT: &[u8] = &[0];
     const PRESENT: &[u8] = &[2];
     const PRESENT_WITH_DEFAULT: &[u8] = &[0];
-
-    fn framing(_: RecordFormat, schema: &Schema) -> Framing {
-        Framing { registry_schema: avro_schema::text(schema).map(Some), ..Framing::NONE }
-    }
-
-    fn reader(schema: &str) -> Option<DatumReader> {
-        Some(Box::new(AvroReader::new(schema)?))
-    }
-
-    fn field_name(name: String) -> String {
-        avro_name(&name)
-    }
 
     /// The branch of its union, if it has one.
     fn lead(_: usize, _: &str, schema: &Schema) -> Vec<u8> {

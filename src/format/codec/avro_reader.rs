@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::avro_schema::null_branch;
 use super::json::Json;
 use super::{Codec, Datums};
+use crate::format::connect::Schema;
 
 /// Reads the types that Connect schemas become. There is no way to name a record inside itself, so
 /// no input can make the reading go deeper than the schema.
@@ -14,10 +16,12 @@ use super::{Codec, Datums};
 pub(super) enum AvroReader {
     Null,
     Boolean,
-    Integer,
+    Int,
+    Long,
     Float,
     Double,
-    Bytes,
+    /// With its scale, if it is a decimal.
+    Bytes(Option<u64>),
     String,
     Array(Box<AvroReader>),
     Union(Vec<AvroReader>),
@@ -27,7 +31,11 @@ pub(super) enum AvroReader {
 impl Datums for AvroReader {
     fn to_json(&self, mut datum: &[u8]) -> Option<Vec<u8>> {
         let mut out = Vec::with_capacity(datum.len() * 4);
-        self.read(&mut datum, &mut out)?;
+        match self {
+            // Such a value has no length before it.
+            Self::Bytes(_) => Json::bytes(std::mem::take(&mut datum), &mut out),
+            _ => self.read(&mut datum, &mut out)?,
+        }
         datum.is_empty().then_some(out)
     }
 
@@ -49,6 +57,24 @@ impl AvroReader {
         Self::of(&serde_json::from_str(schema).ok()?, "", &mut HashMap::new())
     }
 
+    /// Whether `other` finds the same fields and values in each datum of this schema.
+    pub(super) fn is_read_by(&self, other: &Self) -> bool {
+        use AvroReader::*;
+        match (self, other) {
+            (Int, Long) => true,
+            (Bytes(ours), Bytes(its)) => ours == its,
+            (Array(ours), Array(its)) => ours.is_read_by(its),
+            (Union(ours), Union(its)) => {
+                ours.len() <= its.len() && ours.iter().zip(its).all(|(a, b)| a.is_read_by(b))
+            }
+            (Record(ours), Record(its)) => {
+                ours.len() == its.len()
+                    && ours.iter().zip(&**its).all(|(a, b)| a.0 == b.0 && a.1.is_read_by(&b.1))
+            }
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+
     fn of(schema: &Value, space: &str, named: &mut HashMap<String, Self>) -> Option<Self> {
         if let Some(branches) = schema.as_array() {
             let branches = branches.iter().map(|branch| Self::of(branch, space, named));
@@ -57,10 +83,11 @@ impl AvroReader {
         Some(match schema.as_str().or(schema["type"].as_str())? {
             "null" => Self::Null,
             "boolean" => Self::Boolean,
-            "int" | "long" => Self::Integer,
+            "int" => Self::Int,
+            "long" => Self::Long,
             "float" => Self::Float,
             "double" => Self::Double,
-            "bytes" => Self::Bytes,
+            "bytes" => Self::Bytes(schema["scale"].as_u64()),
             "string" => Self::String,
             "array" => Self::Array(Box::new(Self::of(&schema["items"], space, named)?)),
             "record" => {
@@ -84,10 +111,10 @@ impl AvroReader {
         match self {
             Self::Null => out.extend_from_slice(b"null"),
             Self::Boolean => Json::boolean(*input.split_off_first()? != 0, out),
-            Self::Integer => Json::integer(long(input)?, out),
+            Self::Int | Self::Long => Json::integer(long(input)?, out),
             Self::Float => serde_json::to_writer(out, &f32::from_le_bytes(array(input)?)).ok()?,
             Self::Double => serde_json::to_writer(out, &f64::from_le_bytes(array(input)?)).ok()?,
-            Self::Bytes => Json::bytes(bytes(input)?, out),
+            Self::Bytes(_) => Json::bytes(bytes(input)?, out),
             Self::String => Json::string(str::from_utf8(bytes(input)?).ok()?, out),
             Self::Array(items) => items.read_list(input, out)?,
             Self::Union(branches) => {
@@ -134,24 +161,37 @@ fn full_name(name: &str, space: &str) -> String {
     if name.contains('.') { name.to_owned() } else { format!("{space}.{name}") }
 }
 
-/// Seven bits to a byte, the lowest first, with the sign in the lowest bit.
-fn long(input: &mut &[u8]) -> Option<i64> {
-    let mut folded = 0u64;
+/// Passes over the branch of its union, if it has one.
+pub(super) fn is_null(schema: &Schema, input: &mut &[u8]) -> Option<bool> {
+    Some(schema.optional && long(input)? == i64::from(null_branch(schema)))
+}
+
+/// With the sign in the lowest bit.
+#[inline]
+pub(super) fn long(input: &mut &[u8]) -> Option<i64> {
+    varint(input).map(|folded| (folded >> 1).cast_signed() ^ -(folded & 1).cast_signed())
+}
+
+/// Seven bits to a byte, the lowest first.
+#[inline]
+pub(super) fn varint(input: &mut &[u8]) -> Option<u64> {
+    let mut number = 0u64;
     for shift in (0..u64::BITS).step_by(7) {
         let byte = *input.split_off_first()?;
-        folded |= u64::from(byte & 0x7F) << shift;
+        number |= u64::from(byte & 0x7F) << shift;
         if byte < 0x80 {
-            return Some((folded >> 1).cast_signed() ^ -(folded & 1).cast_signed());
+            return Some(number);
         }
     }
     None
 }
 
-fn array<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+pub(super) fn array<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
     input.split_off(..N)?.try_into().ok()
 }
 
-fn bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+#[inline]
+pub(super) fn bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = usize::try_from(long(input)?).ok()?;
     input.split_off(..length)
 }

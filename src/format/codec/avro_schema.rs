@@ -25,7 +25,7 @@ pub(super) fn null_branch(schema: &Schema) -> u8 {
 }
 
 fn parameter_number(schema: &Schema, name: &str) -> Option<u32> {
-    schema.parameters.iter().find(|(found, _)| *found == name)?.1.parse().ok()
+    schema.parameter_of(name)?.parse().ok()
 }
 
 /// Avro spells bytes as the characters U+0000 to U+00FF.

@@ -3,8 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Codec, Framing, Spelling};
-use crate::config::RecordFormat;
+use super::{Codec, Spelling};
 use crate::format::connect::{Schema, Type};
 use crate::format::error::Unfit;
 use crate::format::escape::{quoted, quoted_text};
@@ -14,20 +13,9 @@ use crate::model::{Charset, write_integer};
 pub(in crate::format) struct Json;
 
 impl Codec for Json {
-    const HAS_SCHEMA_ID: bool = false;
     const ABSENT: &[u8] = b"null";
     const PRESENT: &[u8] = b"";
     const PRESENT_WITH_DEFAULT: &[u8] = b"";
-
-    fn framing(format: RecordFormat, schema: &Schema) -> Framing {
-        if format != RecordFormat::JsonSchemas {
-            return Framing::NONE;
-        }
-        let mut opening = br#"{"schema":"#.to_vec();
-        write_schema(schema, None, &mut opening);
-        member("payload", &mut opening);
-        Framing { opening, closing: b"}".to_vec(), ..Framing::NONE }
-    }
 
     fn lead(index: usize, name: &str, _: &Schema) -> Vec<u8> {
         let mut lead = vec![if index == 0 { b'{' } else { b',' }];
@@ -36,8 +24,18 @@ impl Codec for Json {
         lead
     }
 
-    fn parsed(_: &Schema, value: &Value, out: &mut Vec<u8>) {
-        write_json(value, out);
+    fn parsed(schema: &Schema, value: &Value, out: &mut Vec<u8>) {
+        match (&schema.kind, value) {
+            (_, Value::String(digits)) if schema.is_number => out.extend(digits.bytes()),
+            (Type::Struct(fields), Value::Object(_)) => {
+                list(b"{}", fields, out, |(name, schema), out| {
+                    quoted(name, out);
+                    out.push(b':');
+                    Self::parsed(schema, &value[name], out);
+                })
+            }
+            _ => write_json(value, out),
+        }
     }
 
     #[inline(always)]
@@ -118,6 +116,14 @@ impl Codec for Json {
             length => out.extend_from_slice(&digits[..length]),
         }
     }
+}
+
+/// All that precedes the payload of JSON with its schema.
+pub(super) fn opening(schema: &Schema) -> Vec<u8> {
+    let mut opening = br#"{"schema":"#.to_vec();
+    write_schema(schema, None, &mut opening);
+    member("payload", &mut opening);
+    opening
 }
 
 fn write_json(value: &Value, out: &mut Vec<u8>) {

@@ -1,19 +1,26 @@
 //! How keys and values are spelled: as JSON's text or in Avro's binary encoding.
 //!
-//! What a value becomes is decided once, by code that is generic over [`Codec`], so codecs cannot
-//! disagree. A new one is a file here and an arm in `with_codec`.
+//! What a value becomes is decided once, by code that is generic over [`Codec`], so formats cannot
+//! disagree. Protobuf, text and bytes are written as Avro, and converted by their [`Framing`].
 
 pub(super) mod avro;
 mod avro_reader;
 mod avro_schema;
+mod framing;
 pub(super) mod json;
+mod json_schema;
+mod protobuf;
+mod registry_schema;
+mod string;
 #[cfg(test)]
 mod tests;
 
-use clap::ValueEnum;
+pub(super) use framing::Framing;
+pub(crate) use registry_schema::{RegistrySchema, Wanted, datum_reader};
+pub(crate) use string::string_key_as_json;
 
 use super::connect::Schema;
-use super::error::{EncodeError, Unfit};
+use super::error::Unfit;
 use super::{escape, names};
 use crate::config::{RecordFormat, RecordSettings};
 use crate::model::{Charset, TopicId, write_integer};
@@ -22,11 +29,16 @@ use crate::model::{Charset, TopicId, write_integer};
 macro_rules! with_codec {
     ($format:expr, $codec:ident => $body:expr) => {
         match $format {
-            $crate::config::RecordFormat::Json | $crate::config::RecordFormat::JsonSchemas => {
+            $crate::config::RecordFormat::Json
+            | $crate::config::RecordFormat::JsonSchemas
+            | $crate::config::RecordFormat::JsonSchemaRegistry => {
                 type $codec = $crate::format::codec::json::Json;
                 $body
             }
-            $crate::config::RecordFormat::Avro => {
+            $crate::config::RecordFormat::Avro
+            | $crate::config::RecordFormat::Protobuf
+            | $crate::config::RecordFormat::String
+            | $crate::config::RecordFormat::Bytes => {
                 type $codec = $crate::format::codec::avro::Avro;
                 $body
             }
@@ -47,8 +59,6 @@ pub(crate) trait Datums: Send {
 pub(crate) type DatumReader = Box<dyn Datums>;
 
 pub(super) trait Codec: Send + Sync + 'static {
-    /// Whether a key or value begins with the id that a registry gave its schema.
-    const HAS_SCHEMA_ID: bool;
     /// A whole value of an optional schema without a default, when it is null.
     const ABSENT: &[u8];
     /// What precedes such a value when it is not.
@@ -56,15 +66,6 @@ pub(super) trait Codec: Send + Sync + 'static {
     /// The same for an optional schema with a default.
     const PRESENT_WITH_DEFAULT: &[u8];
 
-    fn framing(format: RecordFormat, schema: &Schema) -> Framing;
-    /// `None` for a text that this codec would not have registered.
-    fn reader(_schema: &str) -> Option<DatumReader> {
-        None
-    }
-    /// What a field is called in a record that is read back.
-    fn field_name(name: String) -> String {
-        name
-    }
     /// All that comes before the value of a struct's field with this index.
     fn lead(index: usize, name: &str, schema: &Schema) -> Vec<u8>;
     /// For the records that are too rare to be planned. `value` must conform to `schema`.
@@ -119,19 +120,13 @@ pub(super) fn is_typed(format: RecordFormat) -> bool {
     format != RecordFormat::Json
 }
 
-pub(crate) fn has_schema_id(format: RecordFormat) -> bool {
-    with_codec!(format, C => C::HAS_SCHEMA_ID)
-}
-
-/// For a schema that a registry gave, whichever codec it is of.
-pub(crate) fn datum_reader(schema: &str) -> Option<DatumReader> {
-    let mut formats = RecordFormat::value_variants().iter();
-    formats.find_map(|format| with_codec!(format, C => C::reader(schema)))
-}
-
 /// The name under which a reader finds a column in a record of that format.
 pub(crate) fn field_in(format: RecordFormat, settings: &RecordSettings, column: &str) -> String {
-    with_codec!(format, C => C::field_name(names::field_name(settings.field_names, column)))
+    let name = names::field_name(settings.field_names, column);
+    match format {
+        RecordFormat::Avro | RecordFormat::Protobuf => names::avro_name(&name),
+        _ => name,
+    }
 }
 
 /// Where records go, and under which schemas the registry knows them there.
@@ -140,41 +135,6 @@ pub(crate) struct Target {
     pub topic: TopicId,
     /// The key's and the value's. A codec that needs none ignores its own.
     pub schema_ids: [u32; 2],
-}
-
-/// What a codec puts before and after each key or value of one schema.
-pub(super) struct Framing {
-    /// Follows the schema's id, if there is one.
-    pub opening: Vec<u8>,
-    pub closing: Vec<u8>,
-    /// The text that the id stands for.
-    pub registry_schema: Result<Option<String>, EncodeError>,
-}
-
-impl Framing {
-    pub(super) const NONE: Self =
-        Self { opening: Vec::new(), closing: Vec::new(), registry_schema: Ok(None) };
-
-    // Plain JSON has no framing, and copying nothing would still cost it a call.
-    #[inline(always)]
-    pub(super) fn open<C: Codec>(&self, schema_id: u32, out: &mut Vec<u8>) {
-        if C::HAS_SCHEMA_ID {
-            let [a, b, c, d] = schema_id.to_be_bytes();
-            out.extend_from_slice(&[0, a, b, c, d]);
-        }
-        if !self.opening.is_empty() {
-            out.extend_from_slice(&self.opening);
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn close(&self, out: &mut Vec<u8>) {
-        match self.closing[..] {
-            [] => {}
-            [byte] => out.push(byte),
-            _ => out.extend_from_slice(&self.closing),
-        }
-    }
 }
 
 /// A label of an ENUM or a SET.

@@ -2,8 +2,8 @@ use serde_json::Value;
 
 use super::avro::Avro;
 use super::avro_reader::AvroReader;
-use super::json::Json;
 use super::*;
+use crate::format::EncodeError;
 use crate::format::connect::Type;
 use crate::format::envelope::debezium;
 
@@ -19,7 +19,7 @@ fn an_envelope_is_printed_as_debezium_prints_it() {
     let envelope =
         debezium::schema("fx.heartbeat.t", Schema::record("fx.heartbeat.t.Value", fields));
     assert_eq!(
-        String::from_utf8(Json::framing(RecordFormat::JsonSchemas, &envelope).opening).unwrap(),
+        String::from_utf8(json::opening(&envelope)).unwrap(),
         format!(r#"{{"schema":{},"payload":"#, recorded["fx.heartbeat.t"]["value"][0])
     );
 }
@@ -69,8 +69,8 @@ fn avro_defines_a_record_once() {
 fn columns_that_avro_cannot_tell_apart_are_refused() {
     let fields = ["a b", "a-b"].map(|name| (name, Schema::required(Type::Int32)));
     let [first, second, field] = ["a b", "a-b", "a_b"].map(String::from);
-    let clash = Avro::framing(RecordFormat::Avro, &Schema::record("t.Value", fields));
-    assert_eq!(clash.registry_schema, Err(EncodeError::AvroNames { first, second, field }));
+    let clash = avro_schema::text(&Schema::record("t.Value", fields));
+    assert_eq!(clash, Err(EncodeError::AvroNames { first, second, field }));
 }
 
 #[test]

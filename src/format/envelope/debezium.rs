@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 
 use super::{ChangeEvent, Envelope, Provenance, SourceBlock};
-use crate::format::codec::{self, Codec};
+use crate::format::codec::{self, Codec, Framing};
 use crate::format::connect::{Schema, Type};
 use crate::format::error::EncodeError;
 use crate::format::planner::{Planner, record};
@@ -33,7 +33,7 @@ impl<C: Codec> Envelope for Debezium<C> {
         let (config, name) = (planner.config, planner.logical_name());
         let (fields, members) = planner.image()?;
         let row = record(format!("{name}.Value"), members)?;
-        let framing = C::framing(config.records.format, &schema(&name, row));
+        let framing = Framing::of_value(&schema(&name, row), &config.records);
 
         let (mut opening, mut database, mut table) = (Vec::new(), Vec::new(), Vec::new());
         let members: [(&[u8], _); 3] = [
@@ -130,7 +130,7 @@ impl<C: Codec> Envelope for Debezium<C> {
             true => C::syntax(b"{}", out),
             false => C::syntax(b"}", out),
         };
-        self.columns.framing.open::<C>(event.target.schema_ids[1], out);
+        self.columns.framing.open(event.target.schema_ids[1], out);
         optional::<C>(br#"{"before":"#, before.is_some(), out);
         if let Some(before) = before {
             self.columns.write::<C>(before, scratch, out)?;
@@ -155,7 +155,7 @@ impl<C: Codec> Envelope for Debezium<C> {
         records: &mut Records,
     ) {
         let (start, out) = (records.bytes.len(), &mut records.bytes);
-        self.columns.framing.open::<C>(event.target.schema_ids[1], out);
+        self.columns.framing.open(event.target.schema_ids[1], out);
         optional::<C>(br#"{"before":"#, true, out);
         match self.is_typed {
             true => C::parsed(row, &row.conform_json(before), out),
@@ -171,15 +171,22 @@ impl<C: Codec> Envelope for Debezium<C> {
         [opening, row]: [&[u8]; 2],
         records: &mut Records,
     ) -> bool {
-        let is_our_codec = self.is_typed && opening.starts_with(&[0]) == C::HAS_SCHEMA_ID;
-        if is_our_codec {
-            let start = records.write(opening).start;
+        let (start, framing) = (records.bytes.len(), &self.columns.framing);
+        if framing.converts() {
+            framing.open(event.target.schema_ids[1], &mut records.bytes);
+            records.write(C::ABSENT.repeat(2));
+            let first = records.list.len();
+            self.finish(event, start, records);
+            framing.insert_first_field(start, [opening, row], &mut records.bytes);
+            records.list[first].value = Some(start..records.bytes.len());
+        } else if self.is_typed {
+            records.write(opening);
             C::syntax(br#"{"before":"#, &mut records.bytes);
             records.write(row);
             optional::<C>(br#","after":"#, false, &mut records.bytes);
             self.finish(event, start, records);
         }
-        is_our_codec
+        self.is_typed
     }
 
     fn rows_shown<'a>(&self, operation: Operation, change: &Change<'a>) -> Option<Change<'a>> {
@@ -209,7 +216,7 @@ impl<C: Codec> Debezium<C> {
         let letter = out.len() + letter - rest;
         out.extend_from_slice(&bytes[rest..]);
         out[letter] = event.operation.name().as_bytes()[0];
-        self.columns.framing.close(out);
+        self.columns.framing.close(start, out);
 
         records.list.push(event.record(event.operation, Some(start..out.len())));
         if event.operation == Operation::Delete && self.tombstones {

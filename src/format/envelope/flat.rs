@@ -43,7 +43,7 @@ impl<C: Codec> Envelope for Flat<C> {
         let Planner { config, table, .. } = planner;
         let flatten = config.flatten.as_ref().expect("this envelope is chosen by [flatten]");
         let name = if flatten.before_routing { planner.own_name() } else { planner.logical_name() };
-        let (name, format) = (format!("{name}.Value"), config.records.format);
+        let name = format!("{name}.Value");
         let (columns, mut members) = planner.image()?;
         let row = record(name.clone(), members.clone())?.optional(true);
 
@@ -62,9 +62,9 @@ impl<C: Codec> Envelope for Flat<C> {
         for addition in &flatten.fields {
             add(&addition.name, schema_of(addition), part(addition));
         }
-        let framing = C::framing(format, &record(name, members)?);
+        let framing = Framing::of_value(&record(name, members)?, &config.records);
         // Only a framing that encloses its value can say of a null what it would have been.
-        let Framing { opening, closing, .. } = C::framing(format, &row);
+        let Framing { opening, closing, .. } = Framing::of_value(&row, &config.records);
         let keeps_schema = flatten.deletes == Deletes::Tombstone && !closing.is_empty();
         Ok(Self {
             columns: RowWriter { fields: columns, framing },
@@ -94,9 +94,9 @@ impl<C: Codec> Envelope for Flat<C> {
         let is_delete = event.operation == Operation::Delete;
         let value = if !is_delete || rewrites(self.deletes) {
             let (start, out) = (records.bytes.len(), &mut records.bytes);
-            self.columns.framing.open::<C>(event.target.schema_ids[1], out);
+            self.columns.framing.open(event.target.schema_ids[1], out);
             self.columns.write::<C>(row, scratch, out)?;
-            self.finish(event, out).map_err(|unfit| unfit.in_column("source"))?;
+            self.finish(event, start, out).map_err(|unfit| unfit.in_column("source"))?;
             Some(start..out.len())
         } else if self.deletes == Deletes::Drop {
             return Ok(());
@@ -119,7 +119,7 @@ impl<C: Codec> Envelope for Flat<C> {
     ) {
         let value = if rewrites(self.deletes) {
             let (start, out) = (records.bytes.len(), &mut records.bytes);
-            self.columns.framing.open::<C>(event.target.schema_ids[1], out);
+            self.columns.framing.open(event.target.schema_ids[1], out);
             if !self.columns.fields.is_empty() {
                 C::parsed(row, &row.conform_json(before), out);
                 // The added fields come before the struct's end.
@@ -128,7 +128,7 @@ impl<C: Codec> Envelope for Flat<C> {
                 out.truncate(out.len() - end.len());
             }
             // All of them are optional, so none fails.
-            let _ = self.finish(event, out);
+            let _ = self.finish(event, start, out);
             Some(start..out.len())
         } else {
             self.no_row.as_ref().map(|value| records.write(value))
@@ -148,7 +148,7 @@ impl<C: Codec> Envelope for Flat<C> {
 
 impl<C: Codec> Flat<C> {
     /// Ends the value whose columns have been written.
-    fn finish(&self, event: &ChangeEvent, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    fn finish(&self, event: &ChangeEvent, start: usize, out: &mut Vec<u8>) -> Result<(), Unfit> {
         for (lead, part) in &self.fields {
             C::write_lead(lead, out);
             match part.fact(event) {
@@ -161,7 +161,7 @@ impl<C: Codec> Flat<C> {
             C::syntax(b"{", out);
         }
         C::syntax(b"}", out);
-        self.columns.framing.close(out);
+        self.columns.framing.close(start, out);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 pub(crate) use schema_change::schema_change;
 
-use super::codec::{Codec, Framing, Target, with_codec};
+use super::codec::{Codec, Framing, RegistrySchema, Target, with_codec};
 use super::connect::{Schema, Type};
 use super::error::EncodeError;
 use crate::config::{self, RecordFormat};
@@ -99,15 +99,19 @@ pub(crate) struct NoticeEncoder {
 
 impl NoticeEncoder {
     pub(crate) fn new(kind: NoticeKind, settings: &config::RecordSettings) -> Self {
-        let part = |format, schema| {
-            (format, with_codec!(format, C => C::framing(format, &schema)), schema)
+        let part = |format, part, schema| {
+            // A notice has several fields, and so no bytes of its own.
+            let format = if format == RecordFormat::Bytes { RecordFormat::Json } else { format };
+            (format, Framing::new(format, part, &schema, settings), schema)
         };
         let [key, value] = kind.schemas();
-        Self { parts: [part(settings.key_format, key), part(settings.format, value)] }
+        Self {
+            parts: [part(settings.key_format, "keys", key), part(settings.format, "values", value)],
+        }
     }
 
-    /// The texts to register for the key and for the value, where they need a schema's id.
-    pub(crate) fn registry_schemas(&self) -> Result<[Option<String>; 2], EncodeError> {
+    /// What to register for the key and for the value, where they need a schema's id.
+    pub(crate) fn registry_schemas(&self) -> Result<[Option<RegistrySchema>; 2], EncodeError> {
         let [key, value] = self.parts.each_ref().map(|(_, it, _)| it.registry_schema.clone());
         Ok([key?, value?])
     }
@@ -116,11 +120,9 @@ impl NoticeEncoder {
         let out = &mut records.bytes;
         let [key, value] = [(0, &notice.key), (1, &notice.value)].map(|(part, data)| {
             let (start, (format, framing, schema)) = (out.len(), &self.parts[part]);
-            with_codec!(format, C => {
-                framing.open::<C>(target.schema_ids[part], out);
-                C::parsed(schema, data, out);
-            });
-            framing.close(out);
+            framing.open(target.schema_ids[part], out);
+            with_codec!(format, C => C::parsed(schema, data, out));
+            framing.close(start, out);
             Some(start..out.len())
         });
         let (topic, operation) = (target.topic, Operation::Notice);

@@ -1,5 +1,6 @@
 //! `binwake import`: Debezium's configurations as people keep them, and its offsets.
 
+mod converters;
 mod forms;
 mod handover;
 mod offsets;

@@ -54,9 +54,8 @@ fn one_that_would_change_the_records_must_be_accepted_by_name() {
         ),
         (
             "key.converter",
-            json!({"key.converter": "io.confluent.connect.protobuf.ProtobufConverter", "key.converter.a": 1}),
+            json!({"key.converter": "com.example.XmlConverter", "key.converter.a": 1}),
         ),
-        ("value.converter.decimal.format", json!({"value.converter.decimal.format": "NUMERIC"})),
         (
             "b.length.checker",
             json!({"converters": "b", "b.type": boolean, "b.length.checker": false}),
@@ -91,14 +90,12 @@ fn one_that_no_record_would_show_need_not_be() {
     let plain =
         json!({"key.converter.schemas.enable": false, "value.converter.schemas.enable": false});
     let no_ddl = merged(plain.clone(), json!({"include.schema.changes": false}));
-    let (doubles, none) = (json!({"decimal.handling.mode": "double"}), json!({}));
-    let unsigned = merged(doubles.clone(), json!({"bigint.unsigned.handling.mode": "precise"}));
+    let none = json!({});
     let (hiding, no_data) =
         (json!({"column.exclude.list": "a"}), json!({"snapshot.mode": "no_data"}));
     for (name, value, idle, showing) in [
         ("datatype.propagate.source.type", ".*", &plain, &none),
         ("include.schema.comments", "true", &no_ddl, &plain),
-        ("value.converter.decimal.format", "NUMERIC", &doubles, &unsigned),
         ("skip.messages.without.change", "true", &none, &hiding),
         ("snapshot.select.statement.overrides", "a.b", &no_data, &none),
     ] {

@@ -64,14 +64,22 @@ impl Registry {
         all
     }
 
-    /// A subject's schemas, oldest first.
+    /// A subject's schemas, oldest first. One that is not JSON is a string.
     pub(crate) fn versions(&self, subject: &str) -> Vec<Value> {
         let schema = |number: &Value| {
-            let version = self.get(&format!("subjects/{subject}/versions/{number}"));
-            serde_json::from_str(version["schema"].as_str().unwrap()).unwrap()
+            let text = self.get(&format!("subjects/{subject}/versions/{number}"))["schema"].take();
+            serde_json::from_str(text.as_str().unwrap()).unwrap_or(text)
         };
         let numbers = self.get(&format!("subjects/{subject}/versions"));
         numbers.as_array().unwrap().iter().map(schema).collect()
+    }
+
+    /// `body` is the whole request. Gives the id.
+    pub(crate) fn register(&self, subject: &str, body: &Value) -> u64 {
+        let request = ureq::post(format!("{}/subjects/{subject}/versions", self.url()));
+        let request = request.config().proxy(None).build().content_type("application/json");
+        let answer = request.send(body.to_string()).unwrap().into_body().into_reader();
+        serde_json::from_reader::<_, Value>(answer).unwrap()["id"].as_u64().unwrap()
     }
 
     pub(crate) fn set_compatibility(&self, subject: &str, level: &str) {
@@ -85,7 +93,7 @@ impl Registry {
         let parts = records.iter_mut().flat_map(|record| [&mut record.key, &mut record.value]);
         let parts: Vec<_> = parts.flatten().collect();
         let line = |bytes: &&mut Vec<u8>| base64_simd::STANDARD.encode_to_string(bytes) + "\n";
-        let script = project_path("tests/clients/decode_avro.py");
+        let script = project_path("tests/clients/decode.py");
         let input: String = parts.iter().map(line).collect();
         let output = stack(&["python", script.to_str().unwrap(), &self.url()], &input);
         assert_eq!(output.lines().count(), parts.len());

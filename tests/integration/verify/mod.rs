@@ -34,20 +34,20 @@ fn loaded_without_repairs(schema: &str) -> Pipeline {
     pipeline
 }
 
-fn unlogged(pipeline: &Pipeline, statements: &str) {
+pub(crate) fn unlogged(pipeline: &Pipeline, statements: &str) {
     pipeline.sql(&format!("SET sql_log_bin = 0; {statements}"));
 }
 
-fn verify(pipeline: &Pipeline, arguments: &[&str]) -> Outcome {
+pub(crate) fn verify(pipeline: &Pipeline, arguments: &[&str]) -> Outcome {
     Outcome::of(&mut pipeline.command("verify", arguments))
 }
 
-struct Report(Value);
+pub(crate) struct Report(Value);
 
 impl Report {
     /// Also checks that the exit code agrees with the counts.
     #[track_caller]
-    fn of(pipeline: &Pipeline) -> Self {
+    pub(crate) fn of(pipeline: &Pipeline) -> Self {
         let outcome = verify(pipeline, &["--json"]);
         let report = Self(outcome.json_lines().pop().expect("verify prints a report"));
         let counts = report.tables().flat_map(|t| [&t["missing"], &t["extra"], &t["different"]]);
@@ -81,7 +81,7 @@ impl Report {
     }
 
     #[track_caller]
-    fn lists(self, expected: &[&str]) -> Self {
+    pub(crate) fn lists(self, expected: &[&str]) -> Self {
         assert_eq!(self.differences(), expected, "{:#}", self.0);
         self
     }

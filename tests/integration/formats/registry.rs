@@ -1,0 +1,103 @@
+//! Protobuf and JSON Schema through ALTERs and repairs, and schemas that somebody else registers.
+
+use serde_json::{Value, json};
+
+use super::{numbered, repaired};
+use crate::support::{Outcome, Pipeline, Record, Registry};
+
+const BIRDS: &str =
+    "CREATE TABLE birds (id INT PRIMARY KEY, name VARCHAR(9), town VARCHAR(9), n INT);
+    INSERT INTO birds VALUES (1, 'wren', 'Rome', 0)";
+
+fn settings(registry: &Registry, format: &str) -> String {
+    format!("records.format = '{format}'\nregistry.url = '{}'", registry.url())
+}
+
+fn id_of(bytes: &Option<Vec<u8>>) -> u64 {
+    u32::from_be_bytes(bytes.as_ref().unwrap()[1..5].try_into().unwrap()).into()
+}
+
+#[test]
+fn protobuf_and_json_schema_are_verified_and_repaired() {
+    let registry = Registry::shared();
+    for format in ["protobuf", "json-schema-registry"] {
+        let pipeline = repaired(&settings(&registry, format), numbered);
+        let mut records = registry.decode(pipeline.all_records());
+        records.retain(|it| it.json()["op"] == "d" && !it.header("RepairCause").is_empty());
+        let deleted = Value::from_iter(records.iter().map(|it| it.json()["before"].take()));
+        let want = json!([
+            {"id": 1, "name": "wren", "mass": "AY7pD/bDc+DuTj8K0w==", "pin": "***"},
+            // Without a key, a delete has the schema that its row had.
+            {"note": "tweet", "loud": 0},
+            {"nest": "a,n=2", "n": 1, "bird": null},
+        ]);
+        assert_eq!(deleted, want, "{format}");
+    }
+}
+
+#[test]
+fn a_registry_that_demands_compatibility_takes_added_and_dropped_columns() {
+    let registry = Registry::shared();
+    let [protobuf, _] = ["protobuf", "json-schema-registry"].map(|format| {
+        let pipeline = Pipeline::new(BIRDS).with_toml(&settings(&registry, format));
+        let subject = format!("{}-value", pipeline.topic("birds"));
+        pipeline.catch_up();
+        // This release of Apicurio lets no field of Protobuf go, even if it is reserved.
+        registry.set_compatibility(&subject, if format == "protobuf" { "NONE" } else { "BACKWARD" });
+        pipeline.sql("ALTER TABLE birds DROP name; INSERT INTO birds VALUES (2, 'Oslo', 2)");
+        pipeline.catch_up();
+        registry.set_compatibility(&subject, "BACKWARD");
+        pipeline.sql(
+            "ALTER TABLE birds ADD call_ VARCHAR(9) AFTER id; INSERT INTO birds VALUES (3, 'eek', 'Bern', 3)",
+        );
+        pipeline.catch_up();
+        pipeline.sql("INSERT INTO birds VALUES (4, NULL, '', 0)");
+        pipeline.catch_up();
+        let rows = Value::from_iter(registry.decode(pipeline.records("birds")).iter().map(Record::after));
+        let want = json!([
+            {"id": 1, "name": "wren", "town": "Rome", "n": 0},
+            {"id": 2, "town": "Oslo", "n": 2},
+            {"id": 3, "call_": "eek", "town": "Bern", "n": 3},
+            {"id": 4, "call_": null, "town": "", "n": 0},
+        ]);
+        assert_eq!(rows, want, "{format}");
+        assert_eq!(registry.versions(&subject).len(), 3, "{format}");
+        pipeline
+    });
+
+    // A consumer whose classes are those of the first version.
+    let mut records = protobuf.records("birds");
+    let first = records[0].value.clone().unwrap();
+    records[2].value.as_mut().unwrap()[..5].copy_from_slice(&first[..5]);
+    let row = registry.decode(records)[2].after();
+    assert_eq!(row, json!({"id": 3, "name": null, "town": "Bern", "n": 3}));
+}
+
+#[test]
+fn a_pipeline_that_may_not_register_uses_the_versions_that_fit() {
+    let registry = Registry::shared();
+    for (format, versions, edit) in [
+        ("avro", "existing", ("", "")),
+        ("avro", "latest", (r#"\"name\":\"Envelope\""#, r#"\"name\":\"Bird\",\"doc\":\"x\""#)),
+        ("protobuf", "latest", ("optional string town = 3", "optional string town = 30")),
+    ] {
+        let pipeline = Pipeline::new(BIRDS).with_toml(&settings(&registry, format));
+        let pipeline =
+            pipeline.with("registry.versions", versions).with("registry.key_versions", "register");
+        let subject = format!("{}-value", pipeline.topic("birds"));
+        let found = Outcome::of(&mut pipeline.command("check", &[])).exits(3).stdout;
+        let (_, request) = found.split_once("and start again: ").expect(&found);
+        let request = request.lines().next().unwrap();
+        assert!(request.contains(edit.0), "{request}");
+        let request = serde_json::from_str(&request.replacen(edit.0, edit.1, 1)).unwrap();
+        let id = registry.register(&subject, &request);
+        pipeline.catch_up();
+        let records = pipeline.records("birds");
+        assert_eq!(id_of(&records[0].value), id);
+        assert_eq!(registry.decode(records)[0].after()["town"], "Rome");
+
+        pipeline.sql("ALTER TABLE birds ADD seen INT; INSERT INTO birds (id) VALUES (2)");
+        pipeline.run(&["--until-caught-up"]).exits(1).says(&[&subject, "registers none"]);
+        assert_eq!((pipeline.records("birds").len(), registry.versions(&subject).len()), (1, 1));
+    }
+}
