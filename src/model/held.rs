@@ -19,12 +19,14 @@ pub(crate) struct TopicSummary {
     pub has_lost_records: bool,
 }
 
-/// How many rows that the table lacks were not listed.
+/// How many rows that the table lacks were not deleted.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Spared {
     /// They may be another writer's.
     pub foreign: u64,
     pub kept: u64,
+    /// They have no key, and show what `[columns]` has come to hide.
+    pub exposed: u64,
 }
 
 /// Which of the rows that are not settled to list.

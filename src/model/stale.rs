@@ -113,6 +113,8 @@ pub(crate) enum Shortfall {
     UnknownWriter(u64),
     /// So many rows that `[repair] keep_rows` has kept may have gone in another way.
     Kept(u64),
+    /// So many rows without a key cannot be named, because they show what is hidden now.
+    Exposed(u64),
     /// Its records have neither a key nor the row that they replace.
     FlattenedWithoutKey,
 }
@@ -149,6 +151,14 @@ impl Shortfall {
                     counted(rows, "row")
                 ),
                 "to have them all deleted, take the table out of keep_rows and restart",
+            ),
+            Self::Exposed(rows) => Fault::refused(
+                format!(
+                    "the repair of {table} has left {} from before [columns] hid some of its \
+                     values. It has no key, so a delete would have to show those values again",
+                    counted(rows, "row")
+                ),
+                "stop the pipeline, delete the table's topic, empty its consumers, and start again",
             ),
             Self::FlattenedWithoutKey => Fault::refused(
                 format!(

@@ -115,6 +115,7 @@ impl ShortfallView {
             Shortfall::Retention => "retention",
             Shortfall::UnknownWriter(_) => "unknown_writer",
             Shortfall::Kept(_) => "kept",
+            Shortfall::Exposed(_) => "exposed",
             Shortfall::FlattenedWithoutKey => "flattened_without_key",
         };
         let fault = shortfall.explain(table);

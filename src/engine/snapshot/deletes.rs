@@ -156,10 +156,18 @@ async fn delete(
     let (mut source, word) = (SourceBlock::new(config), cause.to_string());
     source.update(&provenance(&position.place, cx.wall_time(), false));
 
-    for Leftover { timestamp, raw_key, key, row, as_written, copies, .. } in leftovers {
+    for Leftover { timestamp, tag, raw_key, key, row, as_written, copies, .. } in leftovers {
         let micros = timestamp.unsigned_abs().saturating_mul(1000);
         let before = exposure.without_exposed(&row, micros, &lineage);
         let as_written = as_written.as_ref().filter(|_| before == row);
+        // Without a key, a delete that lacks a value would name another row, or none.
+        if raw_key.is_none()
+            && let Some(repair) = snapshots.repairs.tables.get_mut(table)
+            && repair.reader.digest(&before) != tag
+        {
+            repair.spared.exposed += copies;
+            continue;
+        }
         for _ in 0..copies {
             if batcher.has_all_records() {
                 // The run ends, and the next one lists them again.
@@ -211,6 +219,7 @@ async fn end(merge: &mut Merge<'_, '_>, table: &TableName, scan: &Scan) -> Resul
     });
     let shortfall = match repair.spared {
         Spared { foreign: rows @ 1.., .. } => Some(Shortfall::UnknownWriter(rows)),
+        Spared { exposed: rows @ 1.., .. } => Some(Shortfall::Exposed(rows)),
         Spared { kept: rows @ 1.., .. } if doubts_kept => Some(Shortfall::Kept(rows)),
         _ => may_lack_keys.then_some(Shortfall::Retention),
     };

@@ -157,13 +157,7 @@ fn record_reader(
 ) -> RecordReader {
     let (Merge { snapshots, plans, .. }, config) = (merge, merge.plans.cx.config());
     let (lineage, progress) = (plans.catalog.lineage(name), snapshots.agenda.progress(name));
-    let mut uncompared = uncompared_columns(table, lineage, progress, config);
-    // Only the whole old row could name a record from before a mask, and that must not be sent.
-    if !capture.encoder.has_key() {
-        let (history, names) = (plans.history(table), table.columns.iter().map(|it| &it.name));
-        let was_shown = |name: &&String| history.of(name).is_some_and(|it| it.hidden_since > 0);
-        uncompared.extend(names.filter(was_shown).cloned());
-    }
+    let uncompared = uncompared_columns(table, lineage, progress, config);
     let shares_keys = config.flatten.is_some() && progress.is_some_and(|it| it.shares_keys);
     let encoding = (&capture.encoder, capture.target);
     RecordReader::new(&capture.table, encoding, config, &uncompared, shares_keys)

@@ -1,7 +1,7 @@
 //! Repairs of tables without a key, beside the stream and under masks.
 
 use super::{assert_equal, numbers, repairs_of, wait_until_equal};
-use crate::support::{Pipeline, wait_until};
+use crate::support::{Outcome, Pipeline, wait_until};
 
 #[test]
 fn the_stream_goes_on_while_a_table_without_a_key_is_repaired() {
@@ -33,21 +33,22 @@ fn the_stream_goes_on_while_a_table_without_a_key_is_repaired() {
 }
 
 #[test]
-fn a_mask_that_came_later_has_no_row_without_a_key_sent_twice() {
-    let mut pipeline = Pipeline::new(
-        "CREATE TABLE t (v INT, email TEXT); INSERT INTO t VALUES (1, 'a@x'), (2, 'b@x'), (3, 'c@x')",
+fn a_row_without_a_key_that_shows_a_hidden_value_is_left_and_status_says_so() {
+    let mut pipeline =
+        Pipeline::new("CREATE TABLE t (v INT, s VARCHAR(9)); INSERT INTO t VALUES (1, 'secret')");
+    pipeline.catch_up();
+    let table = format!("{}.t", pipeline.database);
+    pipeline =
+        pipeline.with_toml(&format!("[[columns.truncate]]\ncolumns = ['{table}.s']\nlength = 2"));
+    pipeline.sql(
+        "INSERT INTO t VALUES (1, 'aaa'), (1, 'bbb'); TRUNCATE t; INSERT INTO t VALUES (1, 'ccc')",
     );
-    pipeline.catch_up();
-    let column = format!("{}.t.email", pipeline.database);
-    pipeline = pipeline.with_toml(&format!("[[columns.mask]]\ncolumns = ['{column}']\nlength = 3"));
-    pipeline.catch_up();
-    for gone in [1, 2] {
-        pipeline.sql(&format!("SET binlog_format = 'STATEMENT'; DELETE FROM t WHERE v = {gone}"));
-        pipeline.catch_up();
-    }
+    pipeline.catch_up().says(&["has left 1 row from before [columns]"]).hides("secret");
     let mut records = pipeline.records("t");
     records.retain(|it| it.value.is_some() && !it.header("RepairCause").is_empty());
     let mut befores = Vec::from_iter(records.iter().map(|it| it.json()["before"].to_string()));
     befores.sort();
-    assert_eq!(befores, [r#"{"v":1}"#, r#"{"v":2}"#]);
+    assert_eq!(befores, [r#"{"v":1,"s":"aa"}"#, r#"{"v":1,"s":"bb"}"#]);
+    let status = Outcome::of(&mut pipeline.command("status", &[])).stdout;
+    assert!(status.contains("has left 1 row") && status.contains(&table), "{status}");
 }
