@@ -27,11 +27,14 @@ pub(crate) fn json_schema() -> Value {
     let sections =
         settings::section_names().into_iter().map(|name| (name.into(), section(name))).collect();
     extend(&mut schema, closed_object(sections, required));
+    schema["properties"]["mysql"]["anyOf"] =
+        json!([{ "required": ["host"] }, { "required": ["socket"] }]);
     schema
 }
 
 fn is_required(setting: &Setting) -> bool {
-    matches!(setting.default, Fallback::Required(_))
+    // A socket can take the place of the host.
+    matches!(setting.default, Fallback::Required(_)) && setting.name != "mysql.host"
 }
 
 /// Or one rule, by the name of its setting.

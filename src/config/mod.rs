@@ -38,6 +38,7 @@ mod template_bounds;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tls_files;
 mod unused;
 
 use std::collections::HashMap;
@@ -66,6 +67,7 @@ pub(crate) use starter::starter;
 pub(crate) use table_filter::{SYSTEM_SCHEMAS, TableFilter};
 pub(crate) use template::{is_template, read_value};
 pub(crate) use text::{read_argument, read_text, unreadable};
+pub(crate) use tls_files::TlsFiles;
 pub(crate) use unused::{Sender, unused_properties, warn_of_unused};
 
 use crate::identity::Identity;

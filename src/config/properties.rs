@@ -27,12 +27,14 @@ const ALIASES: [(&str, &str); 10] = [
 ];
 
 /// librdkafka cannot list its properties, so a misspelt name is held against the usual ones.
-const COMMON: [&str; 14] = [
+const COMMON: [&str; 16] = [
     "security.protocol",
     "sasl.mechanism",
     "sasl.username",
     "sasl.password",
     "ssl.ca.location",
+    "ssl.truststore.location",
+    "ssl.keystore.location",
     "ssl.certificate.location",
     "ssl.key.location",
     "ssl.key.password",
@@ -65,6 +67,7 @@ impl Properties {
         let value = secret.reveal()?;
         match rule(name, &value.trim().to_lowercase()) {
             PropertyRule::Passed => check_with_librdkafka(name, &value)?,
+            PropertyRule::Stores => {}
             PropertyRule::AlreadySo => return Ok(()),
             PropertyRule::Refused(why, fix) => return Err(refused(written, why, fix)),
         }
@@ -97,6 +100,8 @@ pub(crate) fn canonical_property(name: &str) -> &str {
 
 enum PropertyRule {
     Passed,
+    /// Java's, for a store that binwake opens for librdkafka.
+    Stores,
     /// Asks for what binwake does anyway.
     AlreadySo,
     /// Why, and what to do.
@@ -111,6 +116,8 @@ fn rule(name: &str, value: &str) -> PropertyRule {
         | ("partitioner", "murmur2_random")
         | ("isolation.level", "read_committed")
         | ("enable.auto.commit" | "allow.auto.create.topics", "false" | "f" | "0") => AlreadySo,
+        ("ssl.truststore.location" | "ssl.truststore.password", _) => PropertyRule::Stores,
+        ("ssl.truststore.type" | "ssl.keystore.type", "jks" | "pkcs12" | "pem") => AlreadySo,
         ("acks", _) => Refused(
             "with anything but `all`, a record is lost when its leader fails",
             "remove it. For speed, add partitions or brokers",
@@ -225,8 +232,9 @@ fn java_equivalent(name: &str) -> Option<&'static str> {
         "sasl.jaas.config" => Some("set `sasl.username` and `sasl.password` instead"),
         "max.request.size" => Some("set `message.max.bytes` instead"),
         "buffer.memory" => Some("set `buffer` under [kafka] instead"),
-        _ if name.starts_with("ssl.truststore.") => {
-            Some("set `ssl.ca.location` to a PEM file of the authorities instead")
+        "ssl.truststore.certificates" => Some("set `ssl.ca.pem` instead"),
+        "ssl.truststore.type" | "ssl.keystore.type" => {
+            Some("remove it, and give a JKS, PKCS #12 or PEM file")
         }
         _ => None,
     }

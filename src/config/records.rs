@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::Secret;
 use super::columns::ColumnPatterns;
 use super::kind::choice;
 use super::pattern::Pattern;
 use super::reader::KeyReader;
-use super::sections::{TlsFiles, topic};
+use super::sections::topic;
+use super::{Secret, TlsFiles};
 use crate::model::{Fault, Operation, TableName};
 
 choice!(RecordFormat: Json, JsonSchemas, Avro, Protobuf, JsonSchemaRegistry, String, Bytes);

@@ -13,7 +13,7 @@ use super::kind::{MIB, SECOND, choice};
 use super::limits::{FileAllowance, LONGEST_KEY, MOST_ITERATIONS};
 use super::reader::KeyReader;
 use super::unused::{self, Sender, is_set, unused, unused_properties, unused_property};
-use super::{Address, Properties, Secret, TableFilter, address, check_topic_name};
+use super::{Address, Properties, Secret, TableFilter, TlsFiles, address, check_topic_name};
 use super::{Columns, Flatten, RecordSettings, RegistrySettings, Routing, RoutingRule};
 use crate::identity::{Identity, is_reserved_topic};
 use crate::model::{Fault, Operation, shell_word};
@@ -241,8 +241,9 @@ impl Registration {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Mysql {
-    /// Never empty.
+    /// Never empty. With a socket, there is one, which has its path as the host.
     pub hosts: Vec<Address>,
+    pub socket: Option<PathBuf>,
     pub user: String,
     pub password: Secret,
     pub server_id: u32,
@@ -258,8 +259,14 @@ impl Mysql {
     fn read(file: &KeyReader, identity: &Identity) -> Result<Self, Fault> {
         let port = file.get("mysql.port")?;
         let registration = Registration::read(file, identity.clone())?;
+        let socket: Option<PathBuf> = file.optional("mysql.socket")?;
+        let hosts = match &socket {
+            Some(path) => vec![Address { host: path.display().to_string(), port: 0 }],
+            None => file.list("mysql.host", |text| Address::parse(text, port))?,
+        };
         Ok(Self {
-            hosts: file.list("mysql.host", |text| Address::parse(text, port))?,
+            hosts,
+            socket,
             user: file.get("mysql.user")?,
             password: file.secret("mysql.password")?,
             server_id: registration.server_id,
@@ -271,25 +278,14 @@ impl Mysql {
             connect_for: file.get("mysql.connect_for")?,
         })
     }
-}
 
-/// A section's `ssl_ca`, `ssl_cert` and `ssl_key`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct TlsFiles {
-    pub authorities: Option<PathBuf>,
-    /// The certificate and its key.
-    pub client: Option<(PathBuf, PathBuf)>,
-}
-
-impl TlsFiles {
-    pub(super) fn read(file: &KeyReader, section: &str) -> Result<Self, Fault> {
-        let [ca, cert, key] = ["ca", "cert", "key"].map(|end| format!("{section}.ssl_{end}"));
-        let (authorities, fix) =
-            (file.optional(&ca)?, "set both for a client certificate, or neither");
-        match (file.optional(&cert)?, file.optional(&key)?) {
-            (Some(_), None) => Err(file.fault(&cert, "is set without ssl_key", fix)),
-            (None, Some(_)) => Err(file.fault(&key, "is set without ssl_cert", fix)),
-            (cert, key) => Ok(Self { authorities, client: cert.zip(key) }),
+    /// Whether TLS proves who the server is. Anyone can have a certificate from the system's
+    /// authorities, so those prove nothing without the name.
+    pub(crate) fn verifies_server(&self) -> bool {
+        match self.ssl_mode {
+            SslMode::Disabled | SslMode::Preferred => false,
+            SslMode::Required | SslMode::VerifyCa => self.tls.names_authorities(),
+            SslMode::VerifyIdentity => true,
         }
     }
 }

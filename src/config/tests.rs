@@ -325,7 +325,9 @@ fn a_property_without_effect_is_reported() {
         ("security.protocol=sasl_plaintext sasl.oauthbearer.config=a", "sasl.oauthbearer.config"),
         ("security.protocol=ssl ssl.certificate.location=c", "ssl.certificate.location"),
         ("security.protocol=ssl ssl.certificate.location=c ssl.key.location=k", ""),
-        ("security.protocol=ssl ssl.keystore.location=s ssl.key.password=p", "ssl.key.password"),
+        ("security.protocol=ssl ssl.keystore.location=s ssl.key.password=p", ""),
+        ("security.protocol=ssl ssl.keystore.location=s ssl.key.location=k", "ssl.key.location"),
+        ("security.protocol=ssl ssl.truststore.password=p", "ssl.truststore.password"),
         ("transaction.timeout.ms=5000 message.timeout.ms=9000", "message.timeout.ms"),
         ("message.timeout.ms=0", "message.timeout.ms"),
     ] {

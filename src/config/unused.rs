@@ -75,14 +75,15 @@ fn keys_by(file: &KeyReader, rows: &[(bool, NameList, &str)]) -> Vec<Fault> {
 #[rustfmt::skip]
 pub(super) fn keys(file: &KeyReader, pipeline: &Pipeline) -> Result<Vec<Fault>, Fault> {
     let Pipeline { mysql, repair, records, registry, columns, routing, flatten, .. } = pipeline;
-    let has_ports = is_set(file, "mysql.port")
+    let has_ports = mysql.socket.is_none() && is_set(file, "mysql.port")
         && file.list("mysql.host", |it| super::Address::parse(it, 0))?.iter().all(|it| it.port != 0);
     let is_over_http = registry.iter().flat_map(|it| &it.urls).all(|url| url.starts_with("http:"));
     let has_table_rule = routing.rules.iter().any(|rule| rule.kind == RouteKind::Table);
     let mut found = keys_by(file, &[
+        (mysql.socket.is_some(), "mysql.host mysql.port", "socket takes its place"),
         (has_ports, "mysql.port", "each host names its own port"),
-        (mysql.ssl_mode == SslMode::Disabled, "mysql.ssl_ca mysql.ssl_cert mysql.ssl_key", "ssl_mode is \"disabled\""),
-        (mysql.ssl_mode == SslMode::Preferred, "mysql.ssl_ca", "ssl_mode \"preferred\" verifies nothing, as \"verify-ca\" would"),
+        (mysql.ssl_mode == SslMode::Disabled, "mysql.ssl_ca mysql.ssl_cert mysql.ssl_key mysql.ssl_truststore mysql.ssl_keystore", "ssl_mode is \"disabled\""),
+        (mysql.ssl_mode == SslMode::Preferred, "mysql.ssl_ca mysql.ssl_truststore", "ssl_mode \"preferred\" verifies nothing, as \"verify-ca\" would"),
         (!repair.enabled, "repair.keep_rows repair.after_alter repair.purged_log repair.audit_every", "it needs enabled = true"),
         (!is_set(file, "records.boolean"), "records.boolean_columns", "it needs boolean = \"boolean\""),
         (!records.transaction_metadata, "records.transaction_topic", "it needs transaction_metadata = true"),
@@ -92,13 +93,23 @@ pub(super) fn keys(file: &KeyReader, pipeline: &Pipeline) -> Result<Vec<Fault>, 
         (!records.format.is_json() && !records.key_format.is_json(), "records.decimal_format", "neither keys nor values are JSON"),
         (!records.key_format.is_json(), "records.key_decimal_format", "keys are not JSON"),
         (registry.iter().all(|it| it.user.is_none()), "registry.password", "it needs a user"),
-        (is_over_http, "registry.ssl_ca registry.ssl_cert registry.ssl_key", "no url begins with https://"),
+        (is_over_http, "registry.ssl_ca registry.ssl_cert registry.ssl_key registry.ssl_truststore registry.ssl_keystore", "no url begins with https://"),
         (!columns.hides_anything(), "columns.publish", "no column is hidden"),
         (flatten.is_none(), "flatten.", "it needs enabled = true"),
         (flatten.iter().all(|it| it.fields.is_empty()), "flatten.field_prefix", "no fields are added"),
         (flatten.iter().all(|it| it.headers.is_empty()), "flatten.header_prefix", "no headers are added"),
         (!has_table_rule, "flatten.before_routing", "no routing rule is of the kind \"table\""),
     ]);
+    for (section, tls) in [("mysql", &mysql.tls)].into_iter().chain(registry.iter().map(|it| ("registry", &it.tls))) {
+        found.extend([
+            (tls.trust_store.is_none(), "ssl_truststore_password", "it needs ssl_truststore"),
+            (tls.key_store.is_none(), "ssl_keystore_password", "it needs ssl_keystore"),
+            (tls.key_store.is_none() && tls.client.is_none(), "ssl_key_password", "it needs ssl_key or ssl_keystore"),
+        ].into_iter().filter_map(|(holds, key, why)| {
+            let name = format!("{section}.{key}");
+            (holds && is_set(file, &name)).then(|| unused(&name, why))
+        }));
+    }
     const KEY_FIELD: NameList = "routing.rules.key_field routing.rules.key_field_regex routing.rules.key_field_replacement";
     found.extend(file.rules("routing.rules", |rule| Ok(keys_by(rule, &[
         (is_set(rule, "routing.rules.kind"), "routing.rules.names", "a rule of the kind \"topic\" names no schemas"),
@@ -124,9 +135,10 @@ pub(crate) fn unused_properties(properties: &Properties, sender: Sender, compres
         (!says("security.protocol", "sasl"), "sasl. enable.sasl.", "security.protocol is not SASL_SSL or SASL_PLAINTEXT"),
         (!says("sasl.mechanism", "gssapi"), "sasl.kerberos.", "it is for another sasl.mechanism"),
         (!says("sasl.mechanism", "oauthbearer"), "sasl.oauthbearer. enable.sasl.oauthbearer. https.", "it is for another sasl.mechanism"),
-        (has("ssl.keystore.location"), "ssl.certificate. ssl.key.", "ssl.keystore.location takes its place"),
+        (has("ssl.keystore.location"), "ssl.certificate. ssl.key.location ssl.key.pem", "ssl.keystore.location takes its place"),
         (!has("ssl.keystore.location"), "ssl.keystore.password", "it needs ssl.keystore.location"),
-        (!has(certificate) || !has(key), "ssl.certificate. ssl.key.", "a client certificate needs both ssl.certificate.location and ssl.key.location"),
+        (!has("ssl.truststore.location"), "ssl.truststore.password", "it needs ssl.truststore.location"),
+        (!has("ssl.keystore.location") && (!has(certificate) || !has(key)), "ssl.certificate. ssl.key.", "a client certificate needs both ssl.certificate.location and ssl.key.location"),
         (has("ssl.certificate.pem"), "ssl.certificate.location", "ssl.certificate.pem takes its place"),
         (has("ssl.key.pem"), "ssl.key.location", "ssl.key.pem takes its place"),
     ];

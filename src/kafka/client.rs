@@ -220,11 +220,11 @@ impl LoginRefusal {
             }
             Self::OurCertificate => {
                 "the broker wants a client certificate from an authority that it trusts: check the \
-                 properties ssl.certificate.location and ssl.key.location"
+                 properties ssl.certificate.location and ssl.key.location, or ssl.keystore.location"
             }
             Self::BrokerCertificate => {
-                "check the property ssl.ca.location, that the broker's certificate names its host, and \
-                 that the port speaks TLS"
+                "check that ssl.ca.location or ssl.truststore.location has the root above the broker's \
+                 certificate, that the certificate names its host, and that the port speaks TLS"
             }
         }
     }

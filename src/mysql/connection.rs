@@ -1,20 +1,15 @@
 //! A session with one server, in which no call waits for ever.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::pin::pin;
-use std::sync::Once;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::poll_immediate;
-use mysql_async::prelude::{FromRow, FromValue, Queryable};
-use mysql_async::{Conn, DriverError, Error, OptsBuilder, Row};
+use mysql_async::prelude::{FromRow, FromValue};
+use mysql_async::{Error, Row};
 use tokio::time::timeout;
 
 use super::direct::Direct;
 use super::errors::{self, Doing};
-use super::tls;
 use crate::config::{Address, Mysql};
 use crate::model::Fault;
 
@@ -45,41 +40,8 @@ impl Endpoint {
 
     /// Secrets and certificates are read anew each time, so they may be rotated.
     pub(crate) async fn connect(&self) -> Result<Connection, Fault> {
-        let settings = &self.settings;
-        let policy = tls::Policy::of(settings)?;
-        let secured = policy
-            .as_ref()
-            .map_or_else(OptsBuilder::default, |it| it.options.clone())
-            .ip_or_hostname(self.address.host.clone())
-            .tcp_port(self.address.port)
-            .user(Some(settings.user.clone()))
-            .pass(Some(settings.password.reveal()?))
-            // Otherwise the client moves to whichever local server owns the socket's path.
-            .prefer_socket(false)
-            .max_allowed_packet(Some(LARGEST_PACKET))
-            .wait_timeout(Some(28_800));
-        let login = async {
-            match log_in(secured.clone()).await {
-                Err(Error::Driver(DriverError::NoClientSslFlagFromServer))
-                    if policy.is_some_and(|policy| !policy.is_required) =>
-                {
-                    log_in(secured.ssl_opts(None)).await
-                }
-                outcome => outcome,
-            }
-        };
-        let conn = self.within(settings.timeout, Doing::LoggingIn, login).await?;
-        self.set_up(SqlClient::Library(conn)).await
-    }
-
-    /// For a connection that is to read rows in bulk.
-    pub(super) async fn connect_directly(&self) -> Result<Connection, Fault> {
-        self.set_up(SqlClient::Direct(Direct::open(self).await?)).await
-    }
-
-    async fn set_up(&self, client: SqlClient) -> Result<Connection, Fault> {
         let mut connection = Connection {
-            client,
+            client: Direct::open(self).await?,
             endpoint: self.clone(),
             deadlocks: 0,
             tolerated: 0,
@@ -112,42 +74,13 @@ impl Endpoint {
     }
 }
 
-/// The library panics at two of MariaDB's plugins, and at a password that it cannot encrypt. Both
-/// are explained as errors, so a backtrace would only mislead.
-async fn log_in(options: OptsBuilder) -> Result<Conn, Error> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let usual = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            if meaning_of(panic.payload()).is_none() {
-                usual(panic);
-            }
-        }));
-    });
-    let outcome = AssertUnwindSafe(Conn::new(options)).catch_unwind().await;
-    outcome.unwrap_or_else(|panic| Err(meaning_of(&*panic).unwrap_or_else(|| resume_unwind(panic))))
-}
-
-fn meaning_of(panic: &(dyn Any + Send)) -> Option<Error> {
-    let text =
-        panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied())?;
-    if text == "message too long" {
-        return Some(Error::Other(errors::Unsealable.into()));
-    }
-    let is_named = |name: &&str| text.contains(&format!("mysql_common/client_{name}"));
-    let name = ["ed25519", "parsec"].into_iter().find(is_named)?.into();
-    Some(DriverError::UnknownAuthPlugin { name }.into())
-}
-
 impl std::fmt::Display for Endpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "MySQL at {}:{}", self.address.host, self.address.port)
+        match &self.settings.socket {
+            Some(path) => write!(f, "MySQL at {}", path.display()),
+            None => write!(f, "MySQL at {}:{}", self.address.host, self.address.port),
+        }
     }
-}
-
-enum SqlClient {
-    Library(Conn),
-    Direct(Direct),
 }
 
 /// What a query does about another session's lock on its table.
@@ -159,7 +92,7 @@ pub(super) enum Locks {
 }
 
 pub(crate) struct Connection {
-    client: SqlClient,
+    client: Direct,
     pub endpoint: Endpoint,
     /// How many its looks have lost.
     pub(super) deadlocks: u64,
@@ -169,6 +102,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    /// Here and below, `sql` must be one statement.
     pub(crate) async fn run(&mut self, sql: &str) -> Result<(), Fault> {
         self.rows::<Row>(sql).await.map(drop)
     }
@@ -241,11 +175,7 @@ impl Connection {
         let mut retries = 0..deadlock_retries;
         let query = async {
             loop {
-                let outcome = match &mut self.client {
-                    SqlClient::Library(conn) => conn.query(sql).await,
-                    SqlClient::Direct(direct) => direct.query(sql).await,
-                };
-                match outcome {
+                match self.client.query(sql).await {
                     Err(Error::Server(error)) if is_tolerated(error.code) => {
                         self.tolerated = error.code;
                         return Ok(None);
@@ -273,34 +203,17 @@ impl Connection {
 
     /// Says goodbye, so that the server does not count an aborted client.
     pub(crate) async fn close(self) {
-        let goodbye = async {
-            match self.client {
-                SqlClient::Library(conn) => conn.disconnect().await,
-                SqlClient::Direct(direct) => direct.close().await,
-            }
-        };
-        let _ = timeout(Duration::from_secs(1), goodbye).await;
+        let _ = timeout(Duration::from_secs(1), self.client.close()).await;
     }
 
-    /// Only for one that [`Endpoint::connect_directly`] gave.
-    pub(super) fn direct(&mut self) -> Result<(&mut Direct, &Endpoint), Fault> {
-        match &mut self.client {
-            SqlClient::Direct(direct) => Ok((direct, &self.endpoint)),
-            SqlClient::Library(_) => Err(not_direct(&self.endpoint)),
-        }
+    pub(super) fn direct(&mut self) -> (&mut Direct, &Endpoint) {
+        (&mut self.client, &self.endpoint)
     }
 
-    /// The same, for a command that is the connection's last.
-    pub(super) fn into_direct(self) -> Result<Direct, Fault> {
-        match self.client {
-            SqlClient::Direct(direct) => Ok(direct),
-            SqlClient::Library(_) => Err(not_direct(&self.endpoint)),
-        }
+    /// For a command that is the connection's last.
+    pub(super) fn into_direct(self) -> Direct {
+        self.client
     }
-}
-
-fn not_direct(endpoint: &Endpoint) -> Fault {
-    endpoint.refusal("this connection reads no rows", "report this as a bug")
 }
 
 /// The first of these columns that the row has. Their names differ between releases.

@@ -17,11 +17,11 @@ pub(super) async fn open(
     request: BinlogRequest<'_>,
 ) -> Result<Packets, Fault> {
     let (endpoint, settings) = (&server.endpoint, &server.endpoint.settings);
-    let connect = || async { server.admit(endpoint.connect_directly().await?).await };
+    let connect = || async { server.admit(endpoint.connect().await?).await };
     let mut connection = server.wait_for_connection(connect).await?;
     // Without that word about checksums, the server refuses to send events that have one.
     connection.run(&format!("{session}, @master_binlog_checksum = 'ALL'")).await?;
-    let mut direct = connection.into_direct()?;
+    let mut direct = connection.into_direct();
     let ask = async {
         let replica = ComRegisterSlave::new(request.server_id()).with_hostname(name.as_bytes());
         direct.run(&bytes_of(&replica)).await?;

@@ -28,9 +28,49 @@ pub(crate) const START_OVER: &str = "point [mysql] host at a server that has thi
 const CHECK_THE_SERVER: &str =
     "check that the server is up, and that [mysql] host and port can be reached from here";
 
-#[derive(Debug, thiserror::Error)]
-#[error("without TLS the password is encrypted with the server's key, and it is too long for that")]
-pub(super) struct Unsealable;
+/// Why a server's request for the password is not met.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum LoginError {
+    #[error(
+        "without TLS the password is encrypted with the server's key, and it is too long for that"
+    )]
+    Unsealable,
+    #[error(
+        "the server asks for the password in clear text, and TLS has not proven who the server is"
+    )]
+    Unverified,
+    #[error("the account's plugin is {0:?}, which binwake does not have")]
+    UnknownPlugin(String),
+    #[error("the server asks for more than a password")]
+    SecondQuestion,
+}
+
+impl LoginError {
+    fn fix(&self) -> &'static str {
+        match self {
+            Self::Unsealable => {
+                "set [mysql] ssl_mode = \"required\", or give the account a password of up to 200 bytes"
+            }
+            Self::Unverified => {
+                "set [mysql] ssl_mode = \"verify-identity\", or \"verify-ca\" with ssl_ca or \
+                 ssl_truststore. The password was not sent"
+            }
+            Self::UnknownPlugin(_) => {
+                "give the account a login by caching_sha2_password, mysql_native_password, \
+                 sha256_password or ed25519, or by a plugin that takes mysql_clear_password"
+            }
+            Self::SecondQuestion => {
+                "give the account a PAM service that asks only for the password"
+            }
+        }
+    }
+}
+
+impl From<LoginError> for Error {
+    fn from(error: LoginError) -> Self {
+        Self::Other(error.into())
+    }
+}
 
 /// The same code means different things at different times.
 #[derive(Clone, Copy, PartialEq)]
@@ -107,17 +147,21 @@ pub(super) fn fault(endpoint: &Endpoint, doing: Doing, error: &Error) -> Fault {
             }
             return doing.failed(endpoint, fault);
         }
-        Error::Io(IoError::Tls(error)) if tls::is_refusal(error) => distrust(error),
-        Error::Other(error) if error.is::<Unsealable>() => (
-            Cause::Refused,
-            error.to_string(),
-            "set [mysql] ssl_mode = \"required\", or give the account a password of up to 200 bytes".into(),
-        ),
+        Error::Other(error) if let Some(error) = error.downcast_ref::<LoginError>() => {
+            (Cause::Refused, error.to_string(), error.fix().into())
+        }
         Error::Other(error) if tls::is_refusal(&**error) => distrust(error),
         Error::Io(IoError::Io(error)) if tls::is_alert(error) => (
             Cause::Refused,
             format!("TLS failed: {error}"),
-            "check that the server's authority signed [mysql] ssl_cert".into(),
+            "check that the server's authority signed [mysql] ssl_cert, or the certificate in ssl_keystore".into(),
+        ),
+        Error::Io(IoError::Io(error)) if settings.socket.is_some() => (
+            Cause::Unavailable,
+            error.to_string(),
+            "check that the server is up, that [mysql] socket is the path in its variable `socket`, \
+             and that this user may write to it"
+                .into(),
         ),
         Error::Io(IoError::Io(error)) => {
             (Cause::Unavailable, error.to_string(), CHECK_THE_SERVER.into())
@@ -126,15 +170,6 @@ pub(super) fn fault(endpoint: &Endpoint, doing: Doing, error: &Error) -> Fault {
             Cause::Refused,
             "the server offers no TLS, which [mysql] ssl_mode requires".into(),
             "give the server a certificate, or set ssl_mode = \"preferred\"".into(),
-        ),
-        Error::Driver(
-            error @ (DriverError::UnknownAuthPlugin { .. }
-            | DriverError::CleartextPluginDisabled
-            | DriverError::MysqlOldPasswordDisabled),
-        ) => (
-            Cause::Refused,
-            error.to_string(),
-            "give the account a caching_sha2_password or mysql_native_password login".into(),
         ),
         // Its text would quote the packet, which may hold rows.
         Error::Driver(DriverError::UnexpectedPacket { .. }) => {
@@ -187,8 +222,8 @@ fn server_fault(error: &ServerError, doing: Doing, user: &str) -> Fault {
 }
 
 fn distrust(error: &impl Display) -> (Cause, String, String) {
-    let fix = "check that [mysql] ssl_ca signed the server's certificate, and that for ssl_mode \
-               verify-identity the certificate names [mysql] host";
+    let fix = "check that [mysql] ssl_ca or ssl_truststore has the authority that signed the \
+               server's certificate, and that for ssl_mode verify-identity the certificate names [mysql] host";
     (Cause::Refused, format!("TLS failed: {error}"), fix.into())
 }
 
@@ -203,7 +238,8 @@ fn cause_and_fix(code: u16, subcode: Option<Subcode>, doing: Doing, user: &str) 
         }
         1045 | 1698 => refused(format!(
             "check [mysql] user ({user}) and password, and that the account may log in from this \
-             host; one that requires TLS or a certificate needs ssl_mode, ssl_cert and ssl_key"
+             host; one that requires TLS or a certificate needs ssl_mode, and ssl_cert and ssl_key \
+             or ssl_keystore"
         )),
         NO_PRIVILEGE => {
             refused(format!("run GRANT REPLICATION CLIENT, REPLICATION SLAVE ON *.* TO {account}"))

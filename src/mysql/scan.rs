@@ -36,7 +36,7 @@ const READING_ROWS: Doing = Doing::Other("cannot read the rows");
 
 impl Scanner {
     pub(crate) async fn open(server: &Server, spool: SpoolSettings) -> Result<Self, Fault> {
-        let mut connection = server.admit(server.endpoint.connect_directly().await?).await?;
+        let mut connection = server.admit(server.endpoint.connect().await?).await?;
         // The server's limits are meant for applications. Ours is the size of a chunk.
         let limits = match server.version.is_mariadb() {
             true => {
@@ -129,7 +129,7 @@ impl Scanner {
     ) -> Result<(), Fault> {
         for clause in [format!("{condition}\n"), format!("FALSE AND ({condition}\n)")] {
             let query = format!("SELECT 1 FROM {} WHERE {clause} LIMIT 0", name.quoted());
-            let (direct, endpoint) = self.connection().await?.direct()?;
+            let (direct, endpoint) = self.connection().await?.direct();
             let (patience, doing) =
                 (endpoint.settings.timeout, Doing::Other("the condition is not valid"));
             if endpoint.within(patience, doing, direct.prepare(&query)).await? > 0 {
@@ -147,7 +147,7 @@ impl Scanner {
         query: String,
         selects: Selects,
     ) -> Result<Rows<'_>, Fault> {
-        let (direct, endpoint) = self.inspector.connection().await?.direct()?;
+        let (direct, endpoint) = self.inspector.connection().await?.direct();
         let patience = endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE);
         endpoint.within(patience, READING_ROWS, direct.execute(&query)).await?;
         Ok(Rows { direct, patience, endpoint, selects, warnings: &mut self.warnings })

@@ -1,10 +1,10 @@
-//! What the `mysql` client's five ssl modes ask for, for both kinds of connection.
+//! What the `mysql` client's five ssl modes ask for.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use mysql_async::{Error, OptsBuilder};
+use mysql_async::Error;
 use tokio_openssl::SslStream;
 
 use super::direct::Socket;
@@ -20,9 +20,6 @@ const KEPT: usize = 8;
 pub(super) struct Policy {
     /// Otherwise a server that offers no TLS is used without.
     pub is_required: bool,
-    /// They say nothing yet but how to secure a connection. The library builds its context once for
-    /// this value and all its clones.
-    pub options: OptsBuilder,
     tls: Tls,
     connector: Connector,
 }
@@ -32,8 +29,9 @@ impl Policy {
     pub(super) fn of(settings: &Mysql) -> Result<Option<Arc<Self>>, Fault> {
         let verify = match settings.ssl_mode {
             SslMode::Disabled => return Ok(None),
+            SslMode::Preferred if settings.socket.is_some() => return Ok(None),
             // As with that client, naming an authority in this mode means that it is checked.
-            SslMode::Required if settings.tls.authorities.is_some() => Verify::Authority,
+            SslMode::Required if settings.tls.names_authorities() => Verify::Authority,
             SslMode::Preferred | SslMode::Required => Verify::Nothing,
             SslMode::VerifyCa => Verify::Authority,
             SslMode::VerifyIdentity => Verify::AuthorityAndName,
@@ -47,14 +45,12 @@ impl Policy {
         {
             return Ok(Some(Arc::clone(known)));
         }
-        let options = OptsBuilder::default().ssl_opts(tls::for_mysql_async(&tls)?);
-        let policy = Arc::new(Self { is_required, options, connector: Connector::new(&tls)?, tls });
+        let policy = Arc::new(Self { is_required, connector: Connector::new(&tls)?, tls });
         recent.truncate(KEPT - 1);
         recent.push_front(Arc::clone(&policy));
         Ok(Some(policy))
     }
 
-    /// For a connection of our own.
     pub(super) async fn secure<S: Socket>(
         &self,
         host: &str,

@@ -137,12 +137,12 @@ impl Client {
             ),
             _ if failure == Some(TlsFailure::ServerUntrusted) => Fault::refused(
                 what,
-                "set [registry] ssl_ca to the authority that signed its certificate, and write in \
-                 url a name that the certificate has",
+                "set [registry] ssl_ca or ssl_truststore to the root above its certificate, and write \
+                 in url a name that the certificate has",
             ),
             _ if failure == Some(TlsFailure::ClientUntrusted) => Fault::refused(
                 what,
-                "set [registry] ssl_cert and ssl_key to a client certificate that it trusts",
+                "set [registry] ssl_cert and ssl_key, or ssl_keystore, to a client certificate that it trusts",
             ),
             _ if failure == Some(TlsFailure::NotTls) => Fault::refused(
                 what,

@@ -71,6 +71,9 @@ fn context(tls: &Tls) -> Result<SslContext, ErrorStack> {
         }
         None => {}
     }
+    if tls.has_trust_store {
+        context.cert_store_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
+    }
     if let Some(file) = &tls.revocation_file {
         context.set_ca_file(file)?;
         context.cert_store_mut().set_flags(X509VerifyFlags::CRL_CHECK)?;

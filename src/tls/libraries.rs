@@ -2,34 +2,13 @@
 
 use std::error::Error;
 
-use mysql_async::{ClientIdentity, SslOpts};
-use openssl::pkcs12::Pkcs12;
-use openssl::stack::Stack;
 use openssl::x509::X509;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig, TlsProvider};
 
-use super::{ClientCertificate, Tls, Verify};
+use super::{ClientCertificate, Tls};
 use crate::model::Fault;
 
 type Converted<T> = Result<T, Box<dyn Error>>;
-
-pub(crate) fn for_mysql_async(tls: &Tls) -> Result<SslOpts, Fault> {
-    convert(tls, || {
-        let verifies = tls.verify != Verify::Nothing;
-        let authorities = tls.authorities.iter().map(|it| Ok(it.to_der()?.into()));
-        let options = SslOpts::default()
-            .with_danger_accept_invalid_certs(!verifies)
-            .with_danger_skip_domain_validation(tls.verify != Verify::AuthorityAndName)
-            .with_disable_built_in_roots(!verifies || !tls.authorities.is_empty())
-            .with_root_certs(authorities.collect::<Converted<_>>()?);
-        let Some(ClientCertificate { chain, key }) = &tls.client else { return Ok(options) };
-        // It takes a client certificate only as PKCS #12.
-        let mut issuers = Stack::new()?;
-        chain[1..].iter().try_for_each(|issuer| issuers.push(issuer.clone()))?;
-        let store = Pkcs12::builder().cert(&chain[0]).pkey(key).ca(issuers).build2("")?;
-        Ok(options.with_client_identity(Some(ClientIdentity::new(store.to_der()?.into()))))
-    })
-}
 
 /// It always verifies the authority and the name.
 pub(crate) fn for_ureq(tls: &Tls) -> Result<TlsConfig, Fault> {
@@ -56,6 +35,7 @@ pub(crate) fn for_ureq(tls: &Tls) -> Result<TlsConfig, Fault> {
 pub(crate) fn for_librdkafka(users: &[(String, String)]) -> Result<Vec<(String, String)>, Fault> {
     const PARSED: [&str; 4] = ["ssl.ca.pem", "ssl.certificate.", "ssl.key.", "ssl.keystore."];
     let mut properties = users.to_vec();
+    properties.retain(|(name, _)| !name.starts_with("ssl.truststore."));
     let Some(tls) = Tls::from_properties(users)? else { return Ok(properties) };
     properties.retain(|(name, _)| !PARSED.iter().any(|start| name.starts_with(start)));
     let pem = |all: &[X509]| all.iter().map(|it| it.to_pem()).collect::<Result<Vec<_>, _>>();

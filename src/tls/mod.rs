@@ -3,17 +3,19 @@
 //! [`Tls`] is what the user's settings mean, with the certificates and the key already parsed. So a
 //! bad file is named as such, where a client would find it in mid-handshake and report an outage.
 //! `connector` secures our own connections by it, and `libraries` hands it to the libraries that
-//! make their own. `failure` says what a failed handshake means.
+//! make their own. `store` opens Java's stores, and `failure` says what a failed handshake means.
 
 mod connector;
 mod failure;
 mod libraries;
+mod store;
 #[cfg(test)]
 mod tests;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
-use openssl::pkcs12::Pkcs12;
 use openssl::pkey::{PKey, Private};
 #[cfg(openssl_providers)]
 use openssl::provider::Provider;
@@ -21,10 +23,14 @@ use openssl::x509::X509;
 
 pub(crate) use connector::Connector;
 pub(crate) use failure::{TlsFailure, distrust, is_alert, is_client_untrusted, is_refusal};
-pub(crate) use libraries::{for_librdkafka, for_mysql_async, for_ureq};
+pub(crate) use libraries::{for_librdkafka, for_ureq};
 
-use crate::config::TlsFiles;
+use crate::config::{Secret, TlsFiles};
 use crate::model::Fault;
+use store::Password;
+
+/// All the authorities of a system take a fiftieth of it.
+const LARGEST_FILE: u64 = 16 << 20;
 
 /// What a server's certificate is held to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,6 +48,8 @@ pub(crate) struct Tls {
     verify: Verify,
     /// These, and those at the location, take the place of the system's.
     authorities: Vec<X509>,
+    /// Java trusts each certificate of a store, also one that is no root.
+    has_trust_store: bool,
     /// A file or a folder for OpenSSL to read, or librdkafka's word `probe` for the system's.
     authority_location: Option<String>,
     revocation_file: Option<String>,
@@ -66,9 +74,25 @@ impl Tls {
         if let Some(path) = &files.authorities {
             tls.authorities = read("ssl_ca", path)?.authorities()?;
         }
+        let password = |key: &str, secret: &Secret| {
+            secret.reveal().map(|text| Password { name: format!("{section} {key}"), text })
+        };
+        if let Some((path, secret)) = &files.trust_store {
+            tls.trust(
+                &read("ssl_truststore", path)?,
+                &password("ssl_truststore_password", secret)?,
+            )?;
+        }
+        let key_password = password("ssl_key_password", &files.key_password)?;
         if let Some((certificate, key)) = &files.client {
             let (certificate, key) = (read("ssl_cert", certificate)?, read("ssl_key", key)?);
-            tls.client = Some(ClientCertificate::from_pem(&certificate, &key, "")?);
+            tls.client = Some(ClientCertificate::from_pem(&certificate, &key, &key_password)?);
+        }
+        if let Some((path, secret)) = &files.key_store {
+            let (file, own) =
+                (read("ssl_keystore", path)?, password("ssl_keystore_password", secret)?);
+            tls.client =
+                Some(store::client_certificate(&file, &own, &key_password, &tls.authorities)?);
         }
         Ok(tls)
     }
@@ -90,19 +114,9 @@ impl Tls {
         let text =
             |name| get(name).map(|it| Ok(NamedBytes { name: named(name), bytes: it.into() }));
         let file = |name| get(name).map(|path| NamedBytes::read(named(name), path.as_ref()));
-        let password = |name| get(name).unwrap_or_default();
-        let certificate = text("ssl.certificate.pem").or_else(|| file("ssl.certificate.location"));
-        let key = text("ssl.key.pem").or_else(|| file("ssl.key.location"));
-        let client = match (file("ssl.keystore.location"), certificate.zip(key)) {
-            (Some(store), _) => {
-                Some(ClientCertificate::from_store(&store?, password("ssl.keystore.password"))?)
-            }
-            (None, Some((certificate, key))) => Some(ClientCertificate::from_pem(
-                &certificate?,
-                &key?,
-                password("ssl.key.password"),
-            )?),
-            (None, None) => None,
+        let password = |name: &str| Password {
+            name: format!("the Kafka property {name}"),
+            text: get(name).unwrap_or_default().into(),
         };
         let verify = if is("enable.ssl.certificate.verification", &["false", "f", "0"]) {
             Verify::Nothing
@@ -111,17 +125,39 @@ impl Tls {
         } else {
             Verify::AuthorityAndName
         };
-        Ok(Some(Self {
+        let mut tls = Self {
             owner: "[kafka.properties]",
             verify,
             authorities: text("ssl.ca.pem").map_or(Ok(Vec::new()), |pem| pem?.authorities())?,
             authority_location: get("ssl.ca.location").map(Into::into),
             revocation_file: get("ssl.crl.location").map(Into::into),
-            client,
             ciphers: get("ssl.cipher.suites").map(Into::into),
             curves: get("ssl.curves.list").map(Into::into),
             signature_algorithms: get("ssl.sigalgs.list").map(Into::into),
-        }))
+            ..Self::default()
+        };
+        if let Some(store) = file("ssl.truststore.location") {
+            tls.trust(&store?, &password("ssl.truststore.password"))?;
+        }
+        let certificate = text("ssl.certificate.pem").or_else(|| file("ssl.certificate.location"));
+        let key = text("ssl.key.pem").or_else(|| file("ssl.key.location"));
+        let (own, of_key) = (password("ssl.keystore.password"), password("ssl.key.password"));
+        tls.client = match (file("ssl.keystore.location"), certificate.zip(key)) {
+            (Some(file), _) => {
+                Some(store::client_certificate(&file?, &own, &of_key, &tls.authorities)?)
+            }
+            (None, Some((certificate, key))) => {
+                Some(ClientCertificate::from_pem(&certificate?, &key?, &of_key)?)
+            }
+            (None, None) => None,
+        };
+        Ok(Some(tls))
+    }
+
+    fn trust(&mut self, store: &NamedBytes, password: &Password) -> Result<(), Fault> {
+        self.authorities.extend(store::authorities(store, password)?);
+        self.has_trust_store = true;
+        Ok(())
     }
 
     fn unusable(&self, error: impl std::fmt::Display) -> Fault {
@@ -132,7 +168,7 @@ impl Tls {
     }
 }
 
-/// The relay's key may need one, such as `legacy` for an old key store. They stay loaded.
+/// The relay's key may need one. They stay loaded.
 #[cfg(openssl_providers)]
 fn load_providers(list: &str) -> Result<(), Fault> {
     for name in list.split(',').map(str::trim).filter(|name| !name.is_empty()) {
@@ -152,10 +188,17 @@ struct NamedBytes {
 
 impl NamedBytes {
     fn read(name: String, path: &Path) -> Result<Self, Fault> {
-        let bytes = std::fs::read(path).map_err(|error| {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|it| it.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+        read.map_err(|error| {
             let fix = "correct the path, or let this user read the file";
             Fault::invalid(format!("cannot read {name}: {error}"), fix)
         })?;
+        if bytes.len() as u64 > LARGEST_FILE {
+            let what = format!("{name} is larger than the limit of {} MiB", LARGEST_FILE >> 20);
+            return Err(Fault::invalid(what, "name a file of certificates or keys"));
+        }
         Ok(Self { name, bytes })
     }
 
@@ -165,7 +208,7 @@ impl NamedBytes {
             Fault::invalid(
                 format!("{} holds no certificate", self.name),
                 "give the certificate of the authority that signed the server's, in PEM form. \
-                 A Java keystore must be converted, with keytool and openssl",
+                 A JKS or PKCS #12 file goes into ssl_truststore, or for Kafka ssl.truststore.location",
             )
         })
     }
@@ -190,31 +233,27 @@ impl ClientCertificate {
         chain.first()?.public_key().ok()?.public_eq(&key).then_some(Self { chain, key })
     }
 
-    fn from_pem(chain: &NamedBytes, key: &NamedBytes, password: &str) -> Result<Self, Fault> {
+    fn from_pem(chain: &NamedBytes, key: &NamedBytes, password: &Password) -> Result<Self, Fault> {
         let parse = || {
-            // Always with a password, or OpenSSL would ask the terminal for one.
-            let key = PKey::private_key_from_pem_passphrase(&key.bytes, password.as_bytes());
-            Self::new(X509::stack_from_pem(&chain.bytes).ok()?, key.ok()?)
+            Self::new(
+                X509::stack_from_pem(&chain.bytes).ok()?,
+                pem_key(&key.bytes, &password.text)?,
+            )
         };
         parse().ok_or_else(|| {
             Fault::invalid(
                 format!("{} and {} are not a certificate and its key", chain.name, key.name),
-                "give both in PEM form. Only Kafka's key may have a passphrase, which is the \
-                 property ssl.key.password",
+                format!(
+                    "give both in PEM form. If the key has a passphrase, check {}",
+                    password.name
+                ),
             )
         })
     }
+}
 
-    fn from_store(store: &NamedBytes, password: &str) -> Result<Self, Fault> {
-        let unusable = |why: String| {
-            let fix = "give a PKCS #12 file with a certificate and its key, and check \
-                       ssl.keystore.password";
-            Fault::invalid(format!("{} cannot be used: {why}", store.name), fix)
-        };
-        let parsed = Pkcs12::from_der(&store.bytes).and_then(|store| store.parse2(password));
-        let parsed = parsed.map_err(|error| unusable(error.to_string()))?;
-        let chain = parsed.cert.into_iter().chain(parsed.ca.into_iter().flatten()).collect();
-        let client = parsed.pkey.and_then(|key| Self::new(chain, key));
-        client.ok_or_else(|| unusable("it lacks the certificate or the key".into()))
-    }
+/// Always with a password, or OpenSSL would ask the terminal for one. The crate panics at a NUL in it.
+fn pem_key(bytes: &[u8], password: &str) -> Option<PKey<Private>> {
+    let password = Some(password).filter(|it| !it.contains('\0'))?;
+    PKey::private_key_from_pem_passphrase(bytes, password.as_bytes()).ok()
 }

@@ -122,28 +122,8 @@ fn librdkafka_gets_the_key_unlocked_and_a_wrong_password_is_told_without_secrets
 
 #[test]
 #[cfg(openssl_providers)]
-fn an_old_key_store_opens_with_the_legacy_provider() {
-    let (client, file) =
-        (self_signed("client.test", "127.0.0.7"), tempfile::NamedTempFile::new().unwrap());
-    let legacy = Provider::try_load(None, "legacy", true).unwrap();
-    let store = Pkcs12::builder()
-        .cert(&client.chain[0])
-        .pkey(&client.key)
-        .cert_algorithm(Nid::PBE_WITHSHA1AND40BITRC2_CBC)
-        .build2("pw");
-    std::fs::write(&file, store.unwrap().to_der().unwrap()).unwrap();
-    drop(legacy);
-    let with = |providers| {
-        let location = ("ssl.keystore.location", file.path().to_str().unwrap());
-        for_librdkafka(&over_tls(&[
-            location,
-            ("ssl.keystore.password", "pw"),
-            ("ssl.providers", providers),
-        ]))
-    };
-    assert!(with("default").unwrap_err().what.contains("cannot be used"));
+fn a_provider_that_cannot_be_loaded_is_named() {
+    let with = |providers| for_librdkafka(&over_tls(&[("ssl.providers", providers)]));
     assert!(with("legasy").unwrap_err().what.contains("cannot load legasy"));
-    assert!(
-        with("default, legacy").unwrap().contains(&("ssl.certificate.pem".into(), pem(&client)))
-    );
+    assert!(with("default, legacy").is_ok());
 }

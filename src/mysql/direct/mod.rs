@@ -1,17 +1,19 @@
-//! A connection of our own, for what comes in bulk: the binlog, and a snapshot's rows.
+//! MySQL's protocol, on every connection.
 //!
 //! The client library keeps its packets to itself, and copies each event and each row several
-//! times, which costs about as much as encoding it. Errors are still of its type, so that they are
-//! explained as those of any other connection.
+//! times, which costs about as much as encoding it. It also lacks some ways to log in. Its types of
+//! rows and errors are still used.
 
 mod login;
 mod packets;
+mod plugins;
 mod rows;
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use mysql_async::{DriverError, Error, Row, ServerError, Value};
-use mysql_common::constants::Command;
+use mysql_common::constants::{Command, StatusFlags};
 use mysql_common::io::ParseBuf;
 use mysql_common::packets::{Column, StmtPacket};
 use mysql_common::proto::MySerialize;
@@ -75,14 +77,26 @@ impl Direct {
         Self { packets, columns, answer, statement: None, warnings: 0 }
     }
 
-    /// `sql` must be one statement.
+    /// `sql` must be one statement. Of a procedure's results, this gives the first.
     pub(super) async fn query(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
         self.run(&[&[Command::COM_QUERY as u8], sql.as_bytes()].concat()).await?;
         let mut all = Vec::new();
         while self.next_packet_is_row().await? {
             all.push(rows::of_text(self.packets.current(), &self.columns).ok_or_else(unexpected)?);
         }
+        while self.has_more_results() {
+            self.answer = AnswerState::Midway;
+            self.begin_result().await?;
+            while self.next_packet_is_row().await? {}
+        }
         Ok(all)
+    }
+
+    /// For when a result has ended. Only rows can have a successor.
+    fn has_more_results(&self) -> bool {
+        let [END, _, _, low, high] = *self.packets.current() else { return false };
+        StatusFlags::from_bits_retain(u16::from_le_bytes([low, high]))
+            .contains(StatusFlags::SERVER_MORE_RESULTS_EXISTS)
     }
 
     /// Gives the number of its placeholders.
@@ -148,6 +162,10 @@ impl Direct {
     /// Sends a command, and reads its answer up to the first row, if it has any.
     pub(super) async fn run(&mut self, command: &[u8]) -> Result<(), Error> {
         self.send(command).await?;
+        self.begin_result().await
+    }
+
+    async fn begin_result(&mut self) -> Result<(), Error> {
         let count = ParseBuf(self.next_packet().await?).checked_eat_lenenc_int();
         // An `OK` reads as no columns.
         self.columns = self.definitions(count.ok_or_else(unexpected)?).await?.into();
@@ -160,7 +178,7 @@ impl Direct {
     /// For a command whose answer never ends.
     pub(super) async fn stream(mut self, command: &[u8]) -> Result<Packets, Error> {
         self.send(command).await?;
-        Ok(self.packets)
+        Ok(std::mem::replace(&mut self.packets, Packets::new(tokio::io::empty())))
     }
 
     pub(super) async fn close(mut self) -> Result<(), Error> {
@@ -210,6 +228,13 @@ impl Direct {
     }
 }
 
+/// Says goodbye if that needs no waiting, so that the server does not count an aborted client.
+impl Drop for Direct {
+    fn drop(&mut self) {
+        let _ = self.send(&[Command::COM_QUIT as u8]).now_or_never();
+    }
+}
+
 /// What a packet of a stream means that does not begin with [`OK`]: its end, or an error.
 pub(super) fn ending(packet: &[u8]) -> Result<(), Error> {
     if is_end(unless_failure(packet)?) { Ok(()) } else { Err(unexpected()) }
@@ -252,11 +277,34 @@ mod tests {
         const BROKEN_OFF: &[u8] = b"\x05\0\0\0\xff\x25\x05no";
         const DONE: &[u8] = b"\x07\0\0\x01\0\0\0\x02\0\0\0";
         let (ours, mut theirs) = duplex(1000);
-        let mut direct = Direct { answer: AnswerState::Midway, ..Direct::over(Packets::new(ours)) };
+        let mut direct = Direct::over(Packets::new(ours));
+        direct.answer = AnswerState::Midway;
         block_on(async {
             theirs.write_all(&[BROKEN_OFF, DONE].concat()).await.unwrap();
             assert!(matches!(direct.next_row(&mut Vec::new()).await, Err(Error::Server(_))));
             assert!(direct.next_row(&mut Vec::new()).await.is_err());
+            assert!(direct.query("DO 0").await.unwrap().is_empty());
+        });
+    }
+
+    #[test]
+    fn a_procedures_later_results_do_not_pass_for_the_next_answer() {
+        const MORE_FOLLOWS: &[u8] = b"\xfe\0\0\x0a\0";
+        const DONE: &[u8] = b"\0\0\0\x02\0\0\0";
+        let column = bytes_of(&Column::new(mysql_common::constants::ColumnType::MYSQL_TYPE_STRING));
+        let result = |row| [&b"\x01"[..], &column, MORE_FOLLOWS, row, MORE_FOLLOWS];
+        let call = [&result(b"\x01a")[..], &result(b"\x01b"), &[DONE]].concat();
+        let (ours, mut theirs) = duplex(1000);
+        let mut direct = Direct::over(Packets::new(ours));
+        block_on(async {
+            for (number, packet) in (1..).zip(call).chain([(1, DONE)]) {
+                theirs
+                    .write_all(&[&[packet.len() as u8, 0, 0, number], packet].concat())
+                    .await
+                    .unwrap();
+            }
+            let rows = direct.query("CALL p()").await.unwrap();
+            assert_eq!(Vec::from_iter(rows.into_iter().map(Row::unwrap)), [[Value::from("a")]]);
             assert!(direct.query("DO 0").await.unwrap().is_empty());
         });
     }
