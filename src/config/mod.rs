@@ -14,6 +14,7 @@ mod java_properties;
 mod json_schema;
 mod kind;
 mod limits;
+mod logins;
 #[cfg(test)]
 mod manual_tests;
 mod pattern;
@@ -52,6 +53,7 @@ pub(crate) use java_properties::{JavaProperty, java_properties};
 pub(crate) use json_schema::json_schema;
 pub(crate) use kind::duration;
 pub(crate) use limits::{LARGEST_FILE, LONGEST_LIST};
+pub(crate) use logins::{AwsIam, Bearer, TokenSource};
 pub(crate) use pattern::Pattern;
 pub(crate) use properties::{Properties, SASL_MECHANISMS, canonical_property};
 pub(crate) use records::*;

@@ -246,6 +246,8 @@ pub(crate) struct Mysql {
     pub socket: Option<PathBuf>,
     pub user: String,
     pub password: Secret,
+    /// In place of the password.
+    pub aws_iam: Option<super::AwsIam>,
     pub server_id: u32,
     pub server_id_source: ServerIdSource,
     pub ssl_mode: SslMode,
@@ -264,11 +266,12 @@ impl Mysql {
             Some(path) => vec![Address { host: path.display().to_string(), port: 0 }],
             None => file.list("mysql.host", |text| Address::parse(text, port))?,
         };
-        Ok(Self {
+        let mysql = Self {
             hosts,
             socket,
             user: file.get("mysql.user")?,
             password: file.secret("mysql.password")?,
+            aws_iam: super::AwsIam::read(file, port)?,
             server_id: registration.server_id,
             server_id_source: registration.server_id_source,
             ssl_mode: file.get("mysql.ssl_mode")?,
@@ -276,7 +279,17 @@ impl Mysql {
             resume_by: file.get("mysql.resume_by")?,
             timeout: file.get("mysql.timeout")?,
             connect_for: file.get("mysql.connect_for")?,
-        })
+        };
+        if mysql.aws_iam.is_some() && !mysql.verifies_server() {
+            let fix = "set ssl_mode = \"verify-identity\", and ssl_ca to RDS's authorities, which \
+                       Amazon publishes as global-bundle.pem";
+            return Err(file.fault(
+                "mysql.auth",
+                "would send a token to a server that TLS has not verified",
+                fix,
+            ));
+        }
+        Ok(mysql)
     }
 
     /// Whether TLS proves who the server is. Anyone can have a certificate from the system's

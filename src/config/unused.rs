@@ -80,6 +80,8 @@ pub(super) fn keys(file: &KeyReader, pipeline: &Pipeline) -> Result<Vec<Fault>, 
     let is_over_http = registry.iter().flat_map(|it| &it.urls).all(|url| url.starts_with("http:"));
     let has_table_rule = routing.rules.iter().any(|rule| rule.kind == RouteKind::Table);
     let mut found = keys_by(file, &[
+        (mysql.aws_iam.is_some(), "mysql.password", "a token takes its place"),
+        (mysql.aws_iam.is_none(), "mysql.aws_region mysql.aws_profile mysql.aws_host", "it needs auth = \"aws-iam\""),
         (mysql.socket.is_some(), "mysql.host mysql.port", "socket takes its place"),
         (has_ports, "mysql.port", "each host names its own port"),
         (mysql.ssl_mode == SslMode::Disabled, "mysql.ssl_ca mysql.ssl_cert mysql.ssl_key mysql.ssl_truststore mysql.ssl_keystore", "ssl_mode is \"disabled\""),
@@ -93,6 +95,8 @@ pub(super) fn keys(file: &KeyReader, pipeline: &Pipeline) -> Result<Vec<Fault>, 
         (!records.format.is_json() && !records.key_format.is_json(), "records.decimal_format", "neither keys nor values are JSON"),
         (!records.key_format.is_json(), "records.key_decimal_format", "keys are not JSON"),
         (registry.iter().all(|it| it.user.is_none()), "registry.password", "it needs a user"),
+        (!is_set(file, "registry.token_url"), "registry.client_id registry.client_secret registry.scope registry.token_ssl_ca", "it needs token_url"),
+        (registry.iter().all(|it| it.bearer.is_none()), "registry.logical_cluster registry.identity_pool", "it needs token or token_url"),
         (is_over_http, "registry.ssl_ca registry.ssl_cert registry.ssl_key registry.ssl_truststore registry.ssl_keystore", "no url begins with https://"),
         (!columns.hides_anything(), "columns.publish", "no column is hidden"),
         (flatten.is_none(), "flatten.", "it needs enabled = true"),

@@ -10,6 +10,7 @@ mod cache;
 mod http;
 mod oidc;
 mod presign;
+mod rds;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -17,4 +18,5 @@ mod token;
 pub(crate) use aws::{AwsIdentity, AwsRole, aws_region};
 pub(crate) use oidc::OidcClient;
 pub(crate) use presign::Presign;
+pub(crate) use rds::{forget_rds_credentials, rds_token};
 pub(crate) use token::Token;

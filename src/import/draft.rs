@@ -129,7 +129,9 @@ impl PipelineDraft {
     pub(super) fn check(&self) -> Result<(), Fault> {
         let text = self.write(|section, key, _| match (section, key) {
             ("registry", "url") => Some("'http://unknown'"),
-            ("pipeline" | "routing.rules", _) | (_, "host" | "user") => Some("'unknown'"),
+            ("pipeline" | "routing.rules", _) | (_, "host" | "user" | "client_id") => {
+                Some("'unknown'")
+            }
             _ => None,
         });
         config::check_text("the pipeline file that it would give", &text)

@@ -66,7 +66,7 @@ pub(super) fn translate(state: &mut Translation) -> bool {
 }
 
 /// The property that sets `key` for one converter. Debezium Server can set it for both.
-fn option(state: &Translation, side: &str, key: &str) -> String {
+pub(super) fn option(state: &Translation, side: &str, key: &str) -> String {
     let own = format!("{side}.converter.{key}");
     if state.connector.has(&own) { own } else { format!("format.{key}") }
 }
@@ -196,6 +196,7 @@ fn registry(state: &mut Translation, sides: &[&str]) {
         }
     }
     user_info.into_iter().for_each(|(name, login)| registry_login(state, &name, &login));
+    super::logins::registry(state, sides);
     subject_strategy(state, sides);
 }
 
@@ -238,7 +239,11 @@ fn subject_strategy(state: &mut Translation, sides: &[&str]) {
 }
 
 /// The name and value of an option that keys and values must agree on.
-fn shared_option(state: &mut Translation, sides: &[&str], key: &str) -> Option<(String, String)> {
+pub(super) fn shared_option(
+    state: &mut Translation,
+    sides: &[&str],
+    key: &str,
+) -> Option<(String, String)> {
     let mut first: Option<(String, String)> = None;
     for side in sides {
         let name = option(state, side, key);

@@ -103,12 +103,13 @@ fn security(state: &mut Translation, prefix: &str) {
             Some(path) if is_pem => {
                 keys.iter().for_each(|key| set_property(state, key, path.clone()))
             }
-            Some(_) => {
-                let why = format!(
-                    "export it as PEM, and set {} in [kafka.properties]",
-                    keys.join(" and ")
-                );
-                state.connector.unsupported(&name, why);
+            Some(path) => {
+                set_property(state, &format!("ssl.{store}.location"), path);
+                let key = format!("ssl.{store}.password");
+                let name = format!("{prefix}{key}");
+                if let Some(password) = state.connector.raw(&name).filter(|it| !it.is_empty()) {
+                    set_secret_property(state, &key, &name, Some(&password));
+                }
             }
             None => {}
         }

@@ -11,6 +11,7 @@ mod exceptions;
 mod formats;
 mod input;
 mod kafka;
+mod logins;
 mod mappings;
 mod offsets;
 mod records;

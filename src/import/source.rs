@@ -19,29 +19,12 @@ pub(super) fn mysql(state: &mut Translation) {
     draft.set_some("mysql.host", connector.text("database.hostname").as_ref());
     draft.set_some("mysql.port", connector.text("database.port").as_ref().map(DraftValue::number));
     draft.set_some("mysql.user", connector.text("database.user").as_ref());
-    const PASSWORD: &str = "database.password";
-    if let Some(password) = connector.raw(PASSWORD).filter(|password| !password.is_empty()) {
-        let password = connector.parse(PASSWORD, &password);
-        draft.set_secret("mysql.password", &password, "MYSQL_PASSWORD", &connector.shown(PASSWORD));
-    }
     let server_id = connector.text("database.server.id");
     draft.set_some("mysql.server_id", server_id.as_ref().map(DraftValue::number));
-    let modes = [
-        ("disabled", "disabled"),
-        ("preferred", "preferred"),
-        ("required", "required"),
-        ("verify_ca", "verify-ca"),
-        ("verify_identity", "verify-identity"),
-        // The MariaDB connector's words.
-        ("disable", "disabled"),
-        ("trust", "required"),
-        ("verify-ca", "verify-ca"),
-        ("verify-full", "verify-identity"),
-    ];
-    draft.set_some("mysql.ssl_mode", connector.word("database.ssl.mode", &modes));
     if connector.flag("gtid.ignore.on.recovery") == Some(true) {
         draft.set("mysql.resume_by", "file");
     }
+    super::logins::mysql(state);
 }
 
 pub(super) fn capture(state: &mut Translation) {

@@ -143,7 +143,10 @@ pub(super) fn fault(endpoint: &Endpoint, doing: Doing, error: &Error) -> Fault {
         Error::Server(error) => {
             let mut fault = server_fault(error, doing, &settings.user);
             if error.code == 1045 && doing == Doing::LoggingIn {
-                fault.fix += &settings.password.doubts();
+                match settings.aws_iam {
+                    Some(_) => fault.fix = iam_fix(&settings.user),
+                    None => fault.fix += &settings.password.doubts(),
+                }
             }
             return doing.failed(endpoint, fault);
         }
@@ -219,6 +222,15 @@ fn server_fault(error: &ServerError, doing: Doing, user: &str) -> Fault {
         }
         None => fault,
     }
+}
+
+fn iam_fix(user: &str) -> String {
+    format!(
+        "turn on the database's IAM authentication, make {} IDENTIFIED WITH AWSAuthenticationPlugin \
+         AS 'RDS', and allow the role rds-db:connect for that user. A token also fails if the \
+         clock or [mysql] aws_region is wrong, or if host is an alias and aws_host is not set",
+        account(user)
+    )
 }
 
 fn distrust(error: &impl Display) -> (Cause, String, String) {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 use ureq::Agent;
 
+use super::login::{self, Login};
 use crate::config;
 use crate::model::{Cause, Fault, Symptom};
 use crate::tls::{self, Tls, TlsFailure, Verify};
@@ -14,6 +15,7 @@ const LONGEST_MESSAGE: usize = 300;
 
 pub(super) struct Client {
     settings: config::RegistrySettings,
+    tls: Tls,
     agent: Agent,
     /// The URL that answered last, which is tried first.
     preferred: AtomicUsize,
@@ -52,7 +54,7 @@ impl Client {
             .user_agent(concat!("binwake/", env!("CARGO_PKG_VERSION")))
             .tls_config(tls::for_ureq(&tls)?)
             .build();
-        Ok(Self { settings: settings.clone(), agent: agent.into(), preferred: 0.into() })
+        Ok(Self { settings: settings.clone(), tls, agent: agent.into(), preferred: 0.into() })
     }
 
     /// A POST if there is a body, else a GET. Goes on to the next URL while one is down.
@@ -78,12 +80,9 @@ impl Client {
             .uri(format!("{url}{path}"))
             .header("Accept", format!("{MEDIA_TYPE}, application/json"))
             .header("Content-Type", MEDIA_TYPE);
-        let mut secrets = Vec::new();
-        if let Some(user) = &self.settings.user {
-            let password = self.settings.password.reveal()?;
-            let token = base64_simd::STANDARD.encode_to_string(format!("{user}:{password}"));
-            request = request.header("Authorization", format!("Basic {token}"));
-            secrets = vec![token, password];
+        let login = Login::of(&self.settings, &self.tls)?;
+        for (name, value) in &login.headers {
+            request = request.header(*name, value);
         }
         let exchange = || {
             let mut response = match body {
@@ -95,31 +94,18 @@ impl Client {
         let (status, bytes) = exchange().map_err(|error| self.no_answer(url, &error))?;
         let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let message = match body["message"].as_str() {
-            Some(words) => format!("{status} ({})", on_one_line(words, &secrets)),
+            Some(words) => format!("{status} ({})", on_one_line(words, &login.secrets)),
             None => status.to_string(),
         };
         let what = format!("schema registry {url} answered {message}");
         match status.as_u16() {
-            401 => Err(self.not_allowed(what, path).with(Symptom::RegistryLoginRefused)),
-            403 => Err(self.not_allowed(what, path)),
+            401 => {
+                login.note_refusal();
+                Err(login::refusal(&self.settings, &what, path).with(Symptom::RegistryLoginRefused))
+            }
+            403 => Err(login::refusal(&self.settings, &what, path)),
             408 | 425 | 429 | 500.. => Err(Fault::unavailable(what, "look at the registry's log")),
             status => Ok(Response { url: url.to_owned(), status, body, message }),
-        }
-    }
-
-    fn not_allowed(&self, what: String, path: &str) -> Fault {
-        match &self.settings.user {
-            Some(user) => Fault::refused(
-                format!("{what} to user {user} for {path}"),
-                format!(
-                    "check [registry] user and password, and let that user read and write the subject{}",
-                    self.settings.password.doubts()
-                ),
-            ),
-            None => Fault::refused(
-                format!("{what} for {path}, and no user is set"),
-                "set [registry] user and password",
-            ),
         }
     }
 

@@ -1,6 +1,7 @@
 //! A schema registry with Confluent's API. Every call that is not answered from memory blocks.
 
 mod client;
+mod login;
 mod rejection;
 mod unpack;
 

@@ -154,6 +154,12 @@ impl Tls {
         Ok(Some(tls))
     }
 
+    /// The same for another server, whose authorities are in the PEM file that `setting` names.
+    pub(crate) fn trusting_only(&self, setting: &str, path: &Path) -> Result<Self, Fault> {
+        let file = NamedBytes::read(format!("{setting} = {}", path.display()), path)?;
+        Ok(Self { authorities: file.authorities()?, has_trust_store: false, ..self.clone() })
+    }
+
     fn trust(&mut self, store: &NamedBytes, password: &Password) -> Result<(), Fault> {
         self.authorities.extend(store::authorities(store, password)?);
         self.has_trust_store = true;

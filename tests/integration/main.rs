@@ -3,6 +3,7 @@
 //! This is the only integration-test binary, so that it is linked once and its tests share servers.
 
 mod avro;
+mod avro_logins;
 mod bounds;
 mod catalog;
 mod command_line;

@@ -10,13 +10,38 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::plugins::{Exchange, NONCE_BYTES, Protection};
 use super::{OK, Packets, bytes_of, unless_failure};
+use crate::credentials::rds_token;
+use crate::model::{Cause, Fault, Symptom};
 use crate::mysql::connection::LARGEST_PACKET;
+use crate::mysql::errors::Doing;
 use crate::mysql::{Endpoint, tls};
 
 /// The server's release decides only the collation to begin with.
 const WITH_UTF8MB4: (u16, u16, u16) = (5, 7, 0);
 /// OpenSSL by itself makes two system calls for each of its records.
 const READ_AHEAD_BYTES: usize = 128 << 10;
+
+/// Or the token that takes its place.
+pub(super) async fn password(endpoint: &Endpoint) -> Result<String, Fault> {
+    let Some(iam) = endpoint.settings.aws_iam.clone() else {
+        return endpoint.settings.password.reveal();
+    };
+    let (server, user) = (endpoint.address.clone(), endpoint.settings.user.clone());
+    let span = tracing::Span::current();
+    // Credentials may have to be fetched.
+    let signing =
+        tokio::task::spawn_blocking(move || span.in_scope(|| rds_token(&iam, &server, &user)));
+    let token = signing.await.unwrap_or_else(|error| {
+        Err(Fault::unavailable(
+            format!("no token was made: {error}"),
+            "if this lasts, report it as a bug",
+        ))
+    });
+    token.map(|token| token.reveal().into()).map_err(|fault| {
+        let symptom = (fault.cause == Cause::Refused).then_some(Symptom::LoginRefused);
+        Doing::LoggingIn.failed(endpoint, Fault { symptom, ..fault })
+    })
+}
 
 pub(super) async fn log_in(
     endpoint: &Endpoint,

@@ -24,7 +24,8 @@ use super::connection::field;
 use super::errors::Doing;
 use super::warnings::Warnings;
 use super::{Endpoint, tls};
-use crate::model::Fault;
+use crate::credentials::forget_rds_credentials;
+use crate::model::{Fault, Symptom};
 
 /// The first byte of a packet.
 pub(super) const OK: u8 = 0;
@@ -67,9 +68,13 @@ impl Direct {
     /// Secrets and certificates are read anew each time.
     pub(super) async fn open(endpoint: &Endpoint) -> Result<Self, Fault> {
         let settings = &endpoint.settings;
-        let (policy, password) = (tls::Policy::of(settings)?, settings.password.reveal()?);
+        let (policy, password) = (tls::Policy::of(settings)?, login::password(endpoint).await?);
         let login = login::log_in(endpoint, policy.as_deref(), &password);
-        endpoint.within(settings.timeout, Doing::LoggingIn, login).await.map(Self::over)
+        let outcome = endpoint.within(settings.timeout, Doing::LoggingIn, login).await;
+        if outcome.as_ref().is_err_and(|fault| fault.is(Symptom::LoginRefused)) {
+            settings.aws_iam.iter().for_each(forget_rds_credentials);
+        }
+        outcome.map(Self::over)
     }
 
     fn over(packets: Packets) -> Self {

@@ -3,6 +3,7 @@
 mod converters;
 mod forms;
 mod handover;
+mod mysql_logins;
 mod offsets;
 mod properties;
 

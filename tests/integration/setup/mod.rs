@@ -5,7 +5,9 @@ mod check;
 mod files;
 mod kafka_security;
 mod limits;
+mod mysql_logins;
 mod mysql_security;
+pub(crate) mod stores;
 
 use serde_json::Value;
 

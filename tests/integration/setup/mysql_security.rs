@@ -5,10 +5,10 @@ use tempfile::TempDir;
 use super::{TABLE, kill_reader};
 use crate::support::{Kafka, Mysql, Outcome, Pipeline, Proxy, unique};
 
-const PASSWORD: &str = "s3cret 'of' {the} \"account\"";
+pub(super) const PASSWORD: &str = "s3cret 'of' {the} \"account\"";
 
 /// With an account of its own, which the server admits on this condition.
-fn requiring(mysql: &Mysql, condition: &str) -> (Pipeline, String) {
+pub(super) fn requiring(mysql: &Mysql, condition: &str) -> (Pipeline, String) {
     let user = unique("user");
     mysql.sql(&format!(
         "CREATE USER {user} IDENTIFIED BY '{}' REQUIRE {condition}; \
@@ -20,7 +20,7 @@ fn requiring(mysql: &Mysql, condition: &str) -> (Pipeline, String) {
 }
 
 /// Reads the table with these settings, of which an empty one is absent. Files are the server's.
-fn read(pipeline: &mut Pipeline, settings: &[(&str, &str)]) -> Outcome {
+pub(super) fn read(pipeline: &mut Pipeline, settings: &[(&str, &str)]) -> Outcome {
     for (key, value) in settings {
         let is_file = value.ends_with(".pem") || value.ends_with(".key");
         let value = if is_file { Mysql::secured().certificate(value) } else { (*value).to_owned() };
@@ -65,7 +65,6 @@ fn each_ssl_mode_encrypts_and_verifies_what_it_says() {
     read(&mut pipeline, &[("ssl_ca", bundle.path().to_str().unwrap())]).succeeds();
 }
 
-/// The binlog comes over a connection of another kind than the queries.
 #[test]
 fn every_connection_of_a_run_makes_sure_of_its_server() {
     let (mysql, other) = (Mysql::secured(), Mysql::shared());
@@ -99,7 +98,7 @@ fn every_connection_of_a_run_makes_sure_of_its_server() {
 #[test]
 fn each_plugin_logs_in_with_and_without_tls_also_when_the_server_has_nothing_cached() {
     let mysql = Mysql::shared_of("mysql-8.0");
-    for plugin in ["caching_sha2_password", "mysql_native_password"] {
+    for plugin in ["caching_sha2_password", "mysql_native_password", "sha256_password"] {
         for (mode, password) in [("required", PASSWORD), ("disabled", PASSWORD), ("disabled", "")] {
             let user = unique("user");
             let account =
@@ -122,13 +121,19 @@ fn each_plugin_logs_in_with_and_without_tls_also_when_the_server_has_nothing_cac
 }
 
 #[test]
-fn an_account_with_another_plugin_is_told_which_ones_work() {
+fn mariadbs_ed25519_logs_in_and_a_plugin_that_binwake_lacks_is_named() {
     let mysql = Mysql::private("mariadb", &[]);
-    mysql.sql("INSTALL SONAME 'auth_ed25519'; CREATE USER ed IDENTIFIED VIA ed25519 USING PASSWORD('s3cret')");
-    let mut pipeline =
-        Pipeline::on(&mysql, &Kafka::shared(), TABLE).with("mysql.password", "s3cret");
-    let outcome = read(&mut pipeline, &[("user", "ed")]);
-    outcome.exits(1).says(&["ed25519", "mysql_native_password"]).hides("panicked");
+    mysql.sql(
+        "INSTALL SONAME 'auth_ed25519'; CREATE USER ed IDENTIFIED VIA ed25519 USING PASSWORD('s3cret'); \
+         GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO ed; SET GLOBAL secure_auth = 0; \
+         CREATE USER old IDENTIFIED VIA mysql_old_password USING PASSWORD('s3cret')",
+    );
+    let mut pipeline = Pipeline::on(&mysql, &Kafka::shared(), TABLE);
+    read(&mut pipeline, &[("user", "ed"), ("password", "s3cret?")])
+        .exits(1)
+        .says(&["Access denied"]);
+    read(&mut pipeline, &[("password", "s3cret")]).succeeds();
+    read(&mut pipeline, &[("user", "old")]).exits(1).says(&["mysql_old_password", "ed25519"]);
 }
 
 #[test]

@@ -19,8 +19,8 @@ pub(crate) struct Gateway {
 struct Rules {
     target: u16,
     tls: Option<SslAcceptor>,
-    /// The `Authorization` header that is wanted.
-    token: Option<String>,
+    /// The headers that are wanted.
+    login: Mutex<Vec<(&'static str, String)>>,
     /// The status of every answer, or 0.
     failure: AtomicU16,
     /// The id under which another context has every schema, or 0.
@@ -37,8 +37,11 @@ impl Gateway {
     ) -> Self {
         let token =
             account.map(|it| format!("Basic {}", base64_simd::STANDARD.encode_to_string(it)));
-        let (tls, failure, foreign_id) = (certificates.map(acceptor), 0.into(), 0.into());
-        let rules = Arc::new(Rules { target: registry.port, tls, token, failure, foreign_id });
+        let login = Mutex::new(Vec::from_iter(token.map(|it| ("authorization", it))));
+        let clients = SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT;
+        let (tls, failure, foreign_id) =
+            (certificates.map(|it| acceptor(it, clients)), 0.into(), 0.into());
+        let rules = Arc::new(Rules { target: registry.port, tls, login, failure, foreign_id });
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let (port, weak) = (listener.local_addr().unwrap().port(), Arc::downgrade(&rules));
         std::thread::spawn(move || serve(&listener, &weak));
@@ -48,6 +51,12 @@ impl Gateway {
     pub(crate) fn url(&self) -> String {
         let scheme = if self.rules.tls.is_some() { "https" } else { "http" };
         format!("{scheme}://127.0.0.1:{}{REGISTRY_ROOT}", self.port)
+    }
+
+    /// Answers 401 to a request that lacks one of these headers.
+    pub(crate) fn demand(&self, headers: &[(&'static str, &str)]) {
+        *self.rules.login.lock().unwrap() =
+            headers.iter().map(|&(name, it)| (name, it.into())).collect();
     }
 
     /// Answers every request with this status; with 0, passes them on again.
@@ -61,12 +70,12 @@ impl Gateway {
     }
 }
 
-fn acceptor(folder: &Path) -> SslAcceptor {
+pub(super) fn acceptor(folder: &Path, clients: SslVerifyMode) -> SslAcceptor {
     let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
     tls.set_certificate_chain_file(folder.join("server.pem")).unwrap();
     tls.set_private_key_file(folder.join("server.key"), SslFiletype::PEM).unwrap();
     tls.set_ca_file(folder.join("ca.pem")).unwrap();
-    tls.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+    tls.set_verify(clients);
     tls.build()
 }
 
@@ -102,7 +111,9 @@ impl Rules {
         input.read_exact(&mut body)?;
         let given = header("authorization");
         let status = match self.failure.load(Ordering::SeqCst) {
-            0 if self.token.is_some() && self.token.as_deref() != given => 401,
+            0 if self.login.lock().unwrap().iter().any(|(name, it)| header(name) != Some(it)) => {
+                401
+            }
             status => status,
         };
         if status != 0 {

@@ -4,6 +4,7 @@
 //! in a judge. Every helper panics with the evidence when something goes wrong, and every wait has
 //! a deadline.
 
+mod clear_password;
 mod connect;
 pub(crate) mod converter;
 pub(crate) mod corpus;
@@ -27,6 +28,7 @@ mod stack;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub(crate) use clear_password::ClearPasswordFront;
 pub(crate) use connect::Connect;
 pub(crate) use fleet::Fleet;
 pub(crate) use gateway::Gateway;
