@@ -47,7 +47,8 @@ fn the_manuals_examples_have_only_known_keys() {
     let first = include_str!("../../docs/guides/first-pipeline.md");
     let production = include_str!("../../docs/guides/production.md");
     let repairs = include_str!("../../docs/reference/repairs.md");
-    let pages = [MANUAL, first, production, repairs];
+    let logins = include_str!("../../docs/reference/logins.md");
+    let pages = [MANUAL, logins, first, production, repairs];
     let examples = Vec::from_iter(pages.iter().flat_map(|page| page.split("```toml\n").skip(1)));
     assert!(!examples.is_empty());
     for example in examples {

@@ -101,7 +101,7 @@ impl<'a> Input<'a> {
 
     fn der_value(&mut self) -> Option<&'a [u8]> {
         match *self.take(2)? {
-            [_tag, length @ ..0x80] => self.take(length.into()),
+            [_tag, length @ ..=0x7f] => self.take(length.into()),
             [_tag, bytes @ 0x81..=0x84] => self.sized(usize::from(bytes - 0x80)),
             _ => None,
         }

@@ -97,7 +97,7 @@ fn a_pipeline_and_the_relay_reach_kafka_with_both_stores() {
     for (name, value) in properties {
         pipeline.set(&format!("kafka.properties.{name}"), value);
     }
-    let (from, to) = (pipeline.topic("t"), pipeline.topic("again"));
+    let (from, to) = (pipeline.topic("t"), format!("{}-TO", pipeline.prefix));
     rights.extend(documented(&pipeline, "`relay`"));
     kafka.allow("CN=client", &rights);
     pipeline
