@@ -18,11 +18,16 @@ const SSL_MODES: [(&str, &str); 9] = [
 ];
 const VERIFY_IDENTITY: &str = "verify-identity";
 
-pub(super) fn mysql(state: &mut Translation) {
+/// Says whether it is by IAM.
+pub(super) fn mysql_login(state: &mut Translation) -> bool {
     let has_iam = aws_iam(state);
     if !has_iam {
         secret(state, "mysql.password", "database.password");
     }
+    has_iam
+}
+
+pub(super) fn mysql_tls(state: &mut Translation, has_iam: bool) {
     let has_trust_store = mysql_store(state, "truststore", "trustCertificateKeyStore");
     mysql_store(state, "keystore", "clientCertificateKeyStore");
     let names = ["database.ssl.mode", "database.sslMode", "driver.sslMode"];

@@ -2,6 +2,7 @@
 
 use super::Translation;
 use super::draft::DraftValue;
+use super::logins;
 use super::text::Text;
 use crate::config::LONGEST_LIST;
 
@@ -19,12 +20,13 @@ pub(super) fn mysql(state: &mut Translation) {
     draft.set_some("mysql.host", connector.text("database.hostname").as_ref());
     draft.set_some("mysql.port", connector.text("database.port").as_ref().map(DraftValue::number));
     draft.set_some("mysql.user", connector.text("database.user").as_ref());
-    let server_id = connector.text("database.server.id");
-    draft.set_some("mysql.server_id", server_id.as_ref().map(DraftValue::number));
-    if connector.flag("gtid.ignore.on.recovery") == Some(true) {
-        draft.set("mysql.resume_by", "file");
+    let has_iam = logins::mysql_login(state);
+    let server_id = state.connector.text("database.server.id");
+    state.draft.set_some("mysql.server_id", server_id.as_ref().map(DraftValue::number));
+    logins::mysql_tls(state, has_iam);
+    if state.connector.flag("gtid.ignore.on.recovery") == Some(true) {
+        state.draft.set("mysql.resume_by", "file");
     }
-    super::logins::mysql(state);
 }
 
 pub(super) fn capture(state: &mut Translation) {

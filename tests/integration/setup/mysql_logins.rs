@@ -113,6 +113,7 @@ fn a_unix_socket_takes_the_place_of_the_host() {
     pipeline.sql("INSERT INTO t VALUES (2)");
     pipeline.catch_up();
     pipeline.assert_matches();
+    pipeline.sql("DELETE FROM t WHERE id = 2");
     mysql.sql(&format!("ALTER USER {user} IDENTIFIED WITH sha256_password BY 's3cret'"));
     read(&mut pipeline, &[("password", "s3cret")]).succeeds();
     mysql.sql(&format!("ALTER USER {user} REQUIRE SSL"));

@@ -111,7 +111,7 @@ fn a_pipeline_and_the_relay_reach_kafka_with_both_stores() {
         binwake(&["relay", "--brokers", kafka.listener("tls"), "--from", &from, "--to", &to]);
     relay.args(["--threshold", "3", "--until-caught-up"]);
     for (name, value) in properties {
-        relay.args(["--property", &format!("{name}={value}")]);
+        relay.args(["-X", &format!("{name}={value}")]);
     }
     Outcome::of(&mut relay).succeeds().hides("s3cret").hides("unused");
     assert_eq!(kafka.read(&to).len(), 1);
