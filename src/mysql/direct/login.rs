@@ -100,7 +100,7 @@ pub(super) async fn log_in(
 
     let mut exchange = Exchange::new(password, protection);
     let response = HandshakeResponse::new(
-        exchange.begin(plugin.as_bytes(), &nonce)?,
+        Some(exchange.begin(plugin.as_bytes(), &nonce)?),
         WITH_UTF8MB4,
         Some(settings.user.as_bytes()),
         None::<&[u8]>,

@@ -36,8 +36,7 @@ enum Awaited {
     Nothing,
     CacheResult,
     PublicKey,
-    /// These two are of `dialog`, by which MariaDB hands on the questions of PAM.
-    FirstQuestion,
+    /// Of `dialog`, by which MariaDB hands on the questions of PAM.
     SecondQuestion,
 }
 
@@ -53,8 +52,8 @@ impl<'a> Exchange<'a> {
         Self { password, protection, nonce: Vec::new(), awaited: Awaited::Nothing }
     }
 
-    /// The first packet for a plugin, if it is ours to send one.
-    pub(super) fn begin(&mut self, plugin: &[u8], data: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    /// The first packet for a plugin.
+    pub(super) fn begin(&mut self, plugin: &[u8], data: &[u8]) -> Result<Vec<u8>, Error> {
         let password = self.password.as_bytes();
         // A NUL may follow it.
         self.nonce = data[..data.len().min(NONCE_BYTES)].to_vec();
@@ -83,27 +82,24 @@ impl<'a> Exchange<'a> {
                 return Err(LoginError::Unverified.into());
             }
             b"mysql_clear_password" => (self.plain(), Awaited::Nothing),
-            b"dialog" if data.is_empty() => {
-                self.awaited = Awaited::FirstQuestion;
-                return Ok(None);
-            }
+            // Its first question, which may be left out, is taken to be for the password.
             b"dialog" => (self.plain(), Awaited::SecondQuestion),
             _ => {
                 let name = String::from_utf8_lossy(plugin).chars().take(64).collect();
                 return Err(LoginError::UnknownPlugin(name).into());
             }
         };
-        Ok(Some(reply))
+        Ok(reply)
     }
 
     /// For a packet that is no verdict.
     pub(super) fn answer(&mut self, packet: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let reply;
         (reply, self.awaited) = match (packet, self.awaited) {
-            ([SWITCH], _) => return self.begin(b"mysql_old_password", &[]),
+            ([SWITCH], _) => return self.begin(b"mysql_old_password", &[]).map(Some),
             ([SWITCH, request @ ..], _) => {
                 let end = memchr::memchr(0, request).ok_or_else(unexpected)?;
-                return self.begin(&request[..end], &request[end + 1..]);
+                return self.begin(&request[..end], &request[end + 1..]).map(Some);
             }
             ([MORE, WAS_CACHED], Awaited::CacheResult) => return Ok(None),
             ([MORE, SEND_PASSWORD], Awaited::CacheResult) => match self.protection {
@@ -111,7 +107,6 @@ impl<'a> Exchange<'a> {
                 _ => (self.plain(), Awaited::Nothing),
             },
             ([MORE, key @ ..], Awaited::PublicKey) => (self.sealed(key)?, Awaited::Nothing),
-            (_, Awaited::FirstQuestion) => (self.plain(), Awaited::SecondQuestion),
             (_, Awaited::SecondQuestion) => return Err(LoginError::SecondQuestion.into()),
             _ => return Err(unexpected()),
         };
@@ -151,9 +146,7 @@ mod tests {
     #[test]
     fn a_clear_password_goes_only_to_a_verified_server_and_only_once() {
         let (asking, question) = (&b"\xfedialog\0\x04Password: "[..], &b"\x04Code: "[..]);
-        for packets in
-            [&[&b"\xfemysql_clear_password\0"[..]][..], &[asking], &[b"\xfedialog\0", question]]
-        {
+        for packets in [&[&b"\xfemysql_clear_password\0"[..]][..], &[asking], &[b"\xfedialog\0"]] {
             assert_eq!(reply(Protection::VerifiedTls, packets), Ok(Some(b"pw\0".to_vec())));
             for protection in [Protection::None, Protection::UnixSocket, Protection::Tls] {
                 assert_eq!(reply(protection, packets), Err(LoginError::Unverified));
