@@ -7,7 +7,6 @@ mod binlog;
 mod check;
 mod cli;
 mod config;
-#[allow(dead_code, unused_imports)]
 mod credentials;
 mod engine;
 mod format;

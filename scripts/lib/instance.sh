@@ -90,6 +90,7 @@ start_broker() {
     listeners+=,TLS://$(bind_address "$(port_of "$1" 3)" 9094),SASL://$(bind_address "$(port_of "$1" 4)" 9095)
     advertised+=,TLS://127.0.0.1:$(port_of "$1" 3),SASL://127.0.0.1:$(port_of "$1" 4)
     mapfile -t properties < <(secured_kafka_properties)
+    light_jvm+=("${secured_jvm[@]}")
   fi
   properties+=("node.id=$1" "controller.quorum.voters=${voters#,}"
     "listeners=${listeners//0.0.0.0/}" "advertised.listeners=$advertised")

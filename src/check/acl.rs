@@ -33,8 +33,10 @@ impl Denials {
     pub(super) fn faults(self, cluster: &Cluster) -> Vec<Fault> {
         // With a certificate or a token, only the broker knows the name.
         let principal = format!("User:{}", cluster.property("sasl.username").unwrap_or("NAME"));
+        let is_iam = cluster.property("sasl.mechanism").map(str::trim) == Some("AWS_MSK_IAM");
         let mut faults = Vec::new();
         for (resource, operations) in self.0 {
+            let policy = is_iam.then(|| in_iam_policy(&resource, &operations));
             let (subject, flags) = match resource {
                 Resource::Topic(name) => (format!("topic {name}"), format!("--topic {name}")),
                 Resource::TopicsStartingWith(prefix) => (
@@ -52,15 +54,40 @@ impl Denials {
                     cluster.brokers,
                     operations.join(", ")
                 ),
-                format!(
+                policy.unwrap_or_else(|| format!(
                     "run kafka-acls.sh --bootstrap-server {} --command-config admin.properties --add \
                      --allow-principal {} --operation {} {flags}",
                     shell_word(&cluster.brokers),
                     shell_word(&principal),
                     operations.join(" --operation ")
-                ),
+                )),
             ));
         }
         faults
     }
+}
+
+/// Under IAM, Amazon MSK disregards ACLs.
+fn in_iam_policy(resource: &Resource, operations: &BTreeSet<&str>) -> String {
+    let on_topic = operations.iter().map(|operation| match *operation {
+        "Create" => "CreateTopic",
+        "Read" => "ReadData",
+        "Write" => "WriteData",
+        _ => "DescribeTopicDynamicConfiguration",
+    });
+    let on_topic = Vec::from_iter(["DescribeTopic"].into_iter().chain(on_topic));
+    let (kind, name, actions) = match resource {
+        Resource::Topic(name) => ("topic", name.clone(), on_topic),
+        Resource::TopicsStartingWith(prefix) => ("topic", format!("{prefix}*"), on_topic),
+        Resource::TransactionalId(id) => (
+            "transactional-id",
+            id.clone(),
+            vec!["DescribeTransactionalId", "AlterTransactionalId"],
+        ),
+    };
+    format!(
+        "in this identity's IAM policy, allow kafka-cluster:{} on \
+         arn:aws:kafka:REGION:ACCOUNT:{kind}/CLUSTER/*/{name}",
+        actions.join(", kafka-cluster:")
+    )
 }

@@ -101,6 +101,12 @@ fn print_completions(shell: clap_complete::Shell) -> Result<(), Fault> {
 
 /// The whole program, on this process's arguments.
 pub fn main() -> ExitCode {
+    #[cfg(feature = "kerberos")]
+    #[allow(unsafe_code)]
+    // SAFETY: the program has begun no thread yet.
+    unsafe {
+        crate::kafka::choose_ticket_cache();
+    }
     let cli = Cli::parse();
     logging::install(&cli.logging);
     cli.command.run().unwrap_or_else(|fault| report(&fault))

@@ -55,7 +55,7 @@ pub(crate) use kind::duration;
 pub(crate) use limits::{LARGEST_FILE, LONGEST_LIST};
 pub(crate) use logins::{AwsIam, Bearer, TokenSource};
 pub(crate) use pattern::Pattern;
-pub(crate) use properties::{Properties, SASL_MECHANISMS, canonical_property};
+pub(crate) use properties::{Properties, SASL_MECHANISMS, canonical_property, is_login_property};
 pub(crate) use records::*;
 pub(crate) use reload::{ByFile, Reloaded, reload};
 pub(crate) use repair::{PurgedLog, RepairSettings};

@@ -10,10 +10,26 @@ use super::source::hints_at_secret;
 use super::template::Scope;
 use crate::model::Fault;
 
-pub(crate) const SASL_MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+pub(crate) const SASL_MECHANISMS: [&str; 6] =
+    ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM", "GSSAPI"];
+
+/// binwake fetches tokens and tickets for librdkafka, which does not see these.
+const OF_LOGINS: &str = "sasl.oauthbearer.token.endpoint.url \
+    sasl.oauthbearer.client.id sasl.oauthbearer.client.secret sasl.oauthbearer.scope \
+    sasl.oauthbearer.audience sasl.oauthbearer.extensions \
+    sasl.oauthbearer.config sasl.oauthbearer.sub.claim.name enable.sasl.oauthbearer.unsecure.jwt \
+    https.ca.location https.ca.pem https.truststore.location https.truststore.password \
+    sasl.aws.region sasl.aws.profile sasl.aws.access.key.id sasl.aws.secret.access.key \
+    sasl.aws.session.token sasl.aws.role.arn sasl.aws.role.session.name sasl.aws.role.external.id \
+    sasl.aws.sts.region sasl.kerberos.service.name sasl.kerberos.principal sasl.kerberos.keytab \
+    sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin";
+
+pub(crate) fn is_login_property(name: &str) -> bool {
+    OF_LOGINS.split(' ').any(|known| known == name)
+}
 
 /// Each alias, and the one name that [`Properties`] knows its property by.
-const ALIASES: [(&str, &str); 10] = [
+const ALIASES: [(&str, &str); 12] = [
     ("request.required.acks", "acks"),
     ("metadata.broker.list", "bootstrap.servers"),
     ("delivery.timeout.ms", "message.timeout.ms"),
@@ -24,6 +40,8 @@ const ALIASES: [(&str, &str); 10] = [
     ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
     ("auto.commit.enable", "enable.auto.commit"),
     ("sasl.mechanisms", "sasl.mechanism"),
+    ("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"),
+    ("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
 ];
 
 /// librdkafka cannot list its properties, so a misspelt name is held against the usual ones.
@@ -110,6 +128,12 @@ enum PropertyRule {
 
 fn rule(name: &str, value: &str) -> PropertyRule {
     use PropertyRule::{AlreadySo, Passed, Refused};
+    const OTHER_GRANTS: [&str; 4] = [
+        "sasl.oauthbearer.method",
+        "sasl.oauthbearer.grant.type",
+        "sasl.oauthbearer.assertion.",
+        "sasl.oauthbearer.metadata.",
+    ];
     match (name, value) {
         ("acks", "all" | "-1")
         | ("enable.idempotence", "true" | "t" | "1")
@@ -144,6 +168,14 @@ fn rule(name: &str, value: &str) -> PropertyRule {
         ("isolation.level", _) => {
             Refused("records of aborted transactions would be taken for real", "remove it")
         }
+        ("sasl.oauthbearer.method", "oidc" | "default" | "")
+        | ("sasl.oauthbearer.grant.type", "client_credentials" | "")
+        | ("sasl.oauthbearer.metadata.authentication.type", "none" | "") => AlreadySo,
+        _ if OTHER_GRANTS.iter().any(|start| name.starts_with(start)) => Refused(
+            "binwake gets tokens by OIDC's client credentials, or from a file",
+            "remove it. For another kind, have a program keep the token in a file, and set \
+             sasl.oauthbearer.token.endpoint.url to file:///path",
+        ),
         ("bootstrap.servers", _) => {
             Refused("the brokers have a setting of their own", "set `brokers` instead")
         }
@@ -175,9 +207,10 @@ fn rule(name: &str, value: &str) -> PropertyRule {
 fn refuse_what_the_producer_lacks(written: &str, value: &str) -> Result<(), Fault> {
     let (why, fix) = match (canonical_property(written), value.trim()) {
         (_, "") => return Ok(()),
-        ("sasl.mechanism", name) if !SASL_MECHANISMS.contains(&name) => {
-            ("binwake has no such mechanism", "write SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN")
-        }
+        ("sasl.mechanism", name) if !SASL_MECHANISMS.contains(&name) => (
+            "binwake has no such mechanism",
+            "write SCRAM-SHA-512, SCRAM-SHA-256, PLAIN, OAUTHBEARER, AWS_MSK_IAM or GSSAPI",
+        ),
         ("ssl.providers" | "ssl.engine.location", _) => (
             "binwake loads no modules into OpenSSL",
             "remove it, and name the module in OpenSSL's own configuration file (OPENSSL_CONF)",
@@ -192,6 +225,9 @@ fn refused(written: &str, why: &str, fix: &str) -> Fault {
 }
 
 fn check_with_librdkafka(name: &str, value: &str) -> Result<(), Fault> {
+    if is_login_property(name) {
+        return Ok(());
+    }
     let Err(error) = ClientConfig::new().set(name, value).create_native_config() else {
         return Ok(());
     };
@@ -216,7 +252,8 @@ fn check_with_librdkafka(name: &str, value: &str) -> Result<(), Fault> {
 }
 
 fn unknown(name: &str) -> Fault {
-    let guess = nearest(name, COMMON.iter().map(|&known| (known, known)));
+    let guess =
+        nearest(name, COMMON.into_iter().chain(OF_LOGINS.split(' ')).map(|known| (known, known)));
     let fix = match (java_equivalent(name), guess) {
         (Some(fix), _) => fix.into(),
         (None, Some(guess)) => format!("did you mean `{guess}`?"),
@@ -229,7 +266,13 @@ fn unknown(name: &str) -> Fault {
 
 fn java_equivalent(name: &str) -> Option<&'static str> {
     match name {
-        "sasl.jaas.config" => Some("set `sasl.username` and `sasl.password` instead"),
+        "sasl.jaas.config" => Some(
+            "set `sasl.username` and `sasl.password` instead, or what docs/reference/access.md \
+             gives for your sasl.mechanism. `binwake import` translates it",
+        ),
+        "sasl.login.callback.handler.class" | "sasl.client.callback.handler.class" => {
+            Some("remove it: `sasl.mechanism` chooses how binwake logs in")
+        }
         "max.request.size" => Some("set `message.max.bytes` instead"),
         "buffer.memory" => Some("set `buffer` under [kafka] instead"),
         "ssl.truststore.certificates" => Some("set `ssl.ca.pem` instead"),

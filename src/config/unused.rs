@@ -15,6 +15,8 @@ type NameList = &'static str;
 const NEVER_USED: NameList = "auto.commit.interval.ms check.crcs consume.callback.max.messages \
     enabled_events group.remote.assignor log.queue log_level max.poll.records offset.store. \
     produce.offset.report reconnect.backoff.jitter.ms share. socket.blocking.max.ms \
+    sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin sasl.oauthbearer.config \
+    sasl.oauthbearer.sub.claim.name enable.sasl.oauthbearer.unsecure.jwt \
     ssl.ca.certificate.stores statistics.interval.ms topic.metadata.refresh.fast.cnt";
 const OF_LIBRDKAFKAS_PRODUCER: NameList = "enable.gapless.guarantee \
     max.in.flight.requests.per.connection message.copy.max.bytes \
@@ -138,7 +140,13 @@ pub(crate) fn unused_properties(properties: &Properties, sender: Sender, compres
         (!says("security.protocol", "ssl"), "ssl. enable.ssl.", "security.protocol is not SSL or SASL_SSL, so nothing is encrypted"),
         (!says("security.protocol", "sasl"), "sasl. enable.sasl.", "security.protocol is not SASL_SSL or SASL_PLAINTEXT"),
         (!says("sasl.mechanism", "gssapi"), "sasl.kerberos.", "it is for another sasl.mechanism"),
-        (!says("sasl.mechanism", "oauthbearer"), "sasl.oauthbearer. enable.sasl.oauthbearer. https.", "it is for another sasl.mechanism"),
+        (!says("sasl.mechanism", "oauthbearer"), "sasl.oauthbearer. https.", "it is for another sasl.mechanism"),
+        (!says("sasl.mechanism", "aws_msk_iam"), "sasl.aws.", "it is for another sasl.mechanism"),
+        (["gssapi", "oauthbearer", "aws_msk_iam"].iter().any(|it| says("sasl.mechanism", it)), "sasl.username sasl.password", "it is for another sasl.mechanism"),
+        (says("sasl.oauthbearer.token.endpoint.url", "file:"), "sasl.oauthbearer.client. sasl.oauthbearer.scope sasl.oauthbearer.audience https.", "the token comes from a file"),
+        (!has("sasl.aws.role.arn"), "sasl.aws.role. sasl.aws.sts.", "it needs sasl.aws.role.arn"),
+        (has("sasl.aws.access.key.id"), "sasl.aws.profile", "sasl.aws.access.key.id takes its place"),
+        (!has("sasl.aws.access.key.id"), "sasl.aws.session.token", "it needs sasl.aws.access.key.id"),
         (has("ssl.keystore.location"), "ssl.certificate. ssl.key.location ssl.key.pem", "ssl.keystore.location takes its place"),
         (!has("ssl.keystore.location"), "ssl.keystore.password", "it needs ssl.keystore.location"),
         (!has("ssl.truststore.location"), "ssl.truststore.password", "it needs ssl.truststore.location"),

@@ -196,11 +196,19 @@ const SURROUNDINGS: MappingRows = &[
     ("producer.override.security.protocol producer.override.sasl.mechanism producer.override.sasl.jaas.config \
       producer.override.ssl.*store.type producer.override.ssl.key.password \
       producer.override.ssl.endpoint.identification.algorithm",
-        Becomes("`[kafka.properties]`. A PLAIN or SCRAM login comes from `KAFKA_USERNAME` and `KAFKA_PASSWORD` unless it has references. Without these, the schema history's producer's are taken")),
+        Becomes("`[kafka.properties]`. The secrets of a [login](#logins-to-kafka) come from variables, such as `KAFKA_PASSWORD`, unless they are references. Without these, the schema history's producer's are taken")),
     ("producer.override.ssl.*store.location producer.override.ssl.*store.password",
         Becomes("`[kafka.properties]`. Passwords come from `KAFKA_TRUSTSTORE_PASSWORD` and `KAFKA_KEYSTORE_PASSWORD` unless they are references")),
     ("producer.override.ssl.truststore.certificates producer.override.ssl.keystore.key",
         Lacking(&[], "save the PEM text as a file, and set ssl.ca.location, or ssl.certificate.location and ssl.key.location, in [kafka.properties]")),
+    ("producer.override.sasl.*.callback.handler.class producer.override.sasl.oauthbearer.token.endpoint.url \
+      producer.override.sasl.oauthbearer.client.credentials.* producer.override.sasl.oauthbearer.scope \
+      producer.override.sasl.oauthbearer.jwt.retriever.class producer.override.sasl.kerberos.service.name",
+        Becomes("`[kafka.properties]`, as part of the [login](#logins-to-kafka)")),
+    ("producer.override.sasl.oauthbearer.assertion.* producer.override.sasl.login.class",
+        Lacking(&[], "binwake has no such login: see what docs/reference/access.md offers")),
+    ("producer.override.sasl.oauthbearer.header.urlencode",
+        Lacking(&["false"], "the client's id and secret are sent as they are: write them encoded")),
     ("producer.override.partitioner.class",
         Differs(&["org.apache.kafka.clients.producer.internals.DefaultPartitioner"], "keys would go to the partitions that Java's default gives them")),
     ("producer.override.partitioner.ignore.keys", Differs(&["false"], "each key would stay on one partition")),

@@ -5,12 +5,15 @@
 //! what becomes of every known property, here and in docs/reference/import.md,
 //! and `exceptions` when it does not.
 
+mod client;
 mod connector;
 mod draft;
 mod exceptions;
 mod formats;
 mod input;
+mod jaas;
 mod kafka;
+mod kafka_login;
 mod logins;
 mod mappings;
 mod offsets;

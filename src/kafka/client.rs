@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,6 +13,7 @@ use rdkafka::message::DeliveryResult;
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
+use super::login::{self, Login, Native};
 use crate::model::{Cause, Fault, Symptom};
 use crate::tls::{self, TlsFailure};
 
@@ -31,12 +33,12 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// Makes a client. The user's properties win over `defaults` and lose to `required`.
-    pub(crate) fn client<T: FromClientConfigAndContext<C>, C: ClientContext>(
+    pub(crate) fn client<T: FromClientConfigAndContext<Observer<L>> + Native, L: Send + Sync>(
         &self,
         defaults: &[(&str, &str)],
         required: &[(&str, &str)],
-        context: C,
-    ) -> Result<T, Fault> {
+        mut context: Observer<L>,
+    ) -> Result<Arc<T>, Fault> {
         let common = [
             ("client.id", self.client_id.as_str()),
             ("socket.keepalive.enable", "true"),
@@ -51,7 +53,8 @@ impl Cluster {
             // A topic that the broker made up would have neither our partitions nor our settings.
             ("allow.auto.create.topics", "false"),
         ];
-        let users = tls::for_librdkafka(&self.properties)?;
+        let (login, mut users) = (self.login()?, tls::for_librdkafka(&self.properties)?);
+        login::for_librdkafka(login.as_ref(), &mut users);
         let users = users.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let mut config = ClientConfig::new();
         // A dropped connection is told only in the log, at this level.
@@ -60,7 +63,9 @@ impl Cluster {
         for (key, value) in first.chain(users).chain(ours).chain(required.iter().copied()) {
             config.set(key, value);
         }
-        config.create_with_context(context).map_err(|error| {
+        let (open, closed) = mpsc::channel();
+        context.open = Some(open);
+        let client = config.create_with_context(context).map(Arc::new).map_err(|error| {
             let reason = match error {
                 KafkaError::ClientConfig(_, reason, key, value) if !value.is_empty() => {
                     format!("{key}: {}", reason.replace(&format!("\"{value}\""), "given"))
@@ -72,7 +77,13 @@ impl Cluster {
                 format!("the Kafka client refuses its properties: {reason}"),
                 "correct or remove that property; librdkafka's CONFIGURATION.md lists them all",
             )
-        })
+        })?;
+        login.map_or(Ok(()), |login| login::keep_logged_in(login, &client, closed))?;
+        Ok(client)
+    }
+
+    pub(super) fn login(&self) -> Result<Option<Login>, Fault> {
+        Login::new(&self.brokers, &self.properties)
     }
 
     /// A consumer that is given its partitions. It needs a group for that, but never joins it or
@@ -82,7 +93,7 @@ impl Cluster {
         isolation: &str,
         defaults: &[(&str, &str)],
         required: &[(&str, &str)],
-    ) -> Result<BaseConsumer<Observer>, Fault> {
+    ) -> Result<Arc<BaseConsumer<Observer>>, Fault> {
         let always = [
             ("group.id", self.client_id.as_str()),
             ("enable.auto.commit", "false"),
@@ -109,7 +120,7 @@ impl Cluster {
 
     /// Waits until a broker answers, or says why none does. Other calls only ever time out.
     pub(crate) fn reach(&self, topic: &str, patience: Duration) -> Result<(), Fault> {
-        let probe: BaseProducer<Observer> = self.client(&[], &[], Observer::default())?;
+        let probe: Arc<BaseProducer<Observer>> = self.client(&[], &[], Observer::default())?;
         let deadline = Instant::now() + patience;
         let mut wait = Duration::from_millis(250);
         let outcome = loop {
@@ -124,6 +135,9 @@ impl Cluster {
             wait = (wait * 2).min(deadline.saturating_duration_since(Instant::now()));
         };
         drop_in_background(probe);
+        if outcome.as_ref().is_err_and(|fault| fault.is(Symptom::LoginRefused)) {
+            self.login()?.inspect(Login::forget);
+        }
         outcome
     }
 
@@ -176,8 +190,9 @@ impl Cluster {
         code: Code,
         reason: &str,
     ) -> Fault {
+        let mechanism = self.property("sasl.mechanism").unwrap_or_default();
         let (cause, fix) =
-            login.map_or_else(|| cause_and_fix(code), |it| (Cause::Refused, it.fix()));
+            login.map_or_else(|| cause_and_fix(code), |it| (Cause::Refused, it.fix(mechanism)));
         let what = format!("Kafka at {}: {doing}: {reason}", self.brokers);
         Fault { symptom: login.map(|_| Symptom::LoginRefused), ..Fault::new(cause, what, fix) }
     }
@@ -190,7 +205,7 @@ pub(crate) fn code_of(error: &KafkaError) -> Code {
 /// What was turned down.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum LoginRefusal {
-    Password,
+    Sasl,
     OurCertificate,
     BrokerCertificate,
 }
@@ -207,17 +222,15 @@ impl LoginRefusal {
                 Some(Self::OurCertificate)
             }
             _ if cut_off.iter().any(|sign| reason.contains(sign)) => None,
-            Code::Authentication | Code::SaslAuthenticationFailed => Some(Self::Password),
+            Code::Authentication | Code::SaslAuthenticationFailed => Some(Self::Sasl),
             Code::SSL => Some(Self::BrokerCertificate),
             _ => None,
         }
     }
 
-    fn fix(self) -> &'static str {
+    fn fix(self, mechanism: &str) -> &'static str {
         match self {
-            Self::Password => {
-                "check the properties sasl.mechanism, sasl.username and sasl.password"
-            }
+            Self::Sasl => login::fix_for(mechanism),
             Self::OurCertificate => {
                 "the broker wants a client certificate from an authority that it trusts: check the \
                  properties ssl.certificate.location and ssl.key.location, or ssl.keystore.location"
@@ -233,7 +246,9 @@ impl LoginRefusal {
 fn cause_and_fix(code: Code) -> (Cause, &'static str) {
     let refused = |fix| (Cause::Refused, fix);
     match code {
-        Code::UnsupportedSASLMechanism => refused(LoginRefusal::Password.fix()),
+        Code::UnsupportedSASLMechanism => {
+            refused("set the property sasl.mechanism to one that the listener offers")
+        }
         Code::TopicAuthorizationFailed => {
             refused("grant this principal Create, Read, Write and DescribeConfigs on that topic")
         }
@@ -316,6 +331,8 @@ pub(crate) struct Observer<L = ()> {
     /// For a member of a group: what its rebalances are told to.
     pub listener: L,
     seen: Mutex<Observed>,
+    /// Dropped with the client, which ends the thread that keeps it logged in.
+    open: Option<mpsc::Sender<()>>,
     /// If asked for: the last offset written to each partition of each topic.
     ends: Option<Mutex<BTreeMap<String, BTreeMap<i32, i64>>>>,
 }
@@ -369,7 +386,7 @@ impl Observer {
 
 impl<L> Observer<L> {
     pub(crate) fn with(listener: L) -> Self {
-        Self { listener, seen: Mutex::default(), ends: None }
+        Self { listener, seen: Mutex::default(), open: None, ends: None }
     }
 
     pub(crate) fn seen(&self) -> Observed {

@@ -1,6 +1,7 @@
 //! Membership of a consumer group, used only to learn which topics are this member's. Nothing is
 //! read or committed. Every call blocks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
@@ -30,7 +31,7 @@ pub(crate) enum Health {
 pub(crate) struct Membership {
     cluster: Cluster,
     name: String,
-    consumer: BaseConsumer<Observer<Listener>>,
+    consumer: Arc<BaseConsumer<Observer<Listener>>>,
 }
 
 impl Membership {

@@ -6,6 +6,7 @@ mod fetcher;
 mod group;
 mod hanging;
 pub(crate) mod headers;
+mod login;
 mod metadata;
 mod producer;
 mod replicas;
@@ -20,6 +21,8 @@ pub(crate) use batch_headers::BatchHeaders;
 pub(crate) use client::{Cluster, Observer, code_of, drop_in_background};
 pub(crate) use group::{GroupChange, Health, Membership};
 pub(crate) use hanging::{Hanging, Resolution, TransactionSearch};
+#[cfg(feature = "kerberos")]
+pub(crate) use login::kerberos::choose_ticket_cache;
 pub(crate) use metadata::{KnownProducer, Metadata};
 pub(crate) use producer::{Writer, WriterSettings};
 pub(crate) use replicas::TopicSpec;

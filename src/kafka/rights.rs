@@ -1,6 +1,7 @@
 //! Asks Kafka what this principal may do, without doing it. Every call blocks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
@@ -65,7 +66,8 @@ pub(crate) fn may_transact(cluster: &Cluster, id: &str, patience: Duration) -> R
         ("message.timeout.ms", "60000"),
         ("socket.timeout.ms", "60000"),
     ];
-    let client: BaseProducer<Observer> = cluster.client(&[], &required, Observer::default())?;
+    let client: Arc<BaseProducer<Observer>> =
+        cluster.client(&[], &required, Observer::default())?;
     let began = Instant::now();
     let outcome = loop {
         let Err(error) = client.init_transactions(Duration::from_millis(200)) else {

@@ -80,9 +80,7 @@ impl Topics {
         ];
         Ok(Arc::clone(match &mut *self.admin.lock() {
             Some(admin) => admin,
-            none => {
-                none.insert(Arc::new(self.cluster.client(&[], &required, Observer::default())?))
-            }
+            none => none.insert(self.cluster.client(&[], &required, Observer::default())?),
         }))
     }
 

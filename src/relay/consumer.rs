@@ -1,5 +1,6 @@
 //! The relay's consumer: its share of the retry topic, and the right to commit offsets for it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -38,7 +39,7 @@ pub(super) enum Polled<'a> {
 pub(super) struct RelayConsumer {
     pub cluster: Cluster,
     topic: String,
-    consumer: BaseConsumer<Observer<Untold>>,
+    consumer: Arc<BaseConsumer<Observer<Untold>>>,
 }
 
 impl RelayConsumer {

@@ -33,7 +33,7 @@ pub use rule::{RETRY_COUNT, Verdict, retry_verdict};
 
 use crate::engine::pacing::{self, QueueShare};
 use crate::kafka::{Topics, drop_in_background};
-use crate::model::{Cause, Fault};
+use crate::model::{Cause, Fault, Symptom};
 use consumer::RelayConsumer;
 use delay::{Arrivals, Delay};
 use filter::Filter;
@@ -131,6 +131,8 @@ impl Relay {
             let started = Instant::now();
             let fault = match self.session(&mut history, &mut transactions) {
                 Err(fault) if is_transient(&fault) => fault,
+                // A server and a secret's file never change at the same moment.
+                Err(fault) if history.was_connected && fault.is(Symptom::LoginRefused) => fault,
                 outcome => return outcome,
             };
             if started.elapsed() >= SETTLED {

@@ -1,6 +1,7 @@
 //! The relay's producer: records and the offsets that they came from, in one transaction.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::ConsumerGroupMetadata;
@@ -23,7 +24,7 @@ const LARGEST_BATCH: usize = 1_000_000;
 pub(super) struct RelayProducer<'a> {
     cluster: Cluster,
     options: &'a RelayOptions,
-    producer: BaseProducer<Observer>,
+    producer: Arc<BaseProducer<Observer>>,
     transactions: &'a mut Transactions,
     is_open: bool,
     topics: &'a OutputTopics,
@@ -192,7 +193,7 @@ fn connect(
     options: &RelayOptions,
     topics: &OutputTopics,
     transactions: &mut Transactions,
-) -> Result<BaseProducer<Observer>, Fault> {
+) -> Result<Arc<BaseProducer<Observer>>, Fault> {
     *transactions = Transactions::new(&options.group());
     let limits = topics.shapes.values().filter_map(|shape| shape.limit);
     let smallest = limits.min().map_or(LARGEST_BATCH, |limit| limit / 2);
@@ -207,7 +208,7 @@ fn connect(
         ("compression.type", &compression),
         ("partitioner", "murmur2_random"),
     ];
-    let producer: BaseProducer<_> =
+    let producer: Arc<BaseProducer<_>> =
         cluster.client(&defaults, &required, Observer::noting_ends())?;
     (producer.init_transactions(START_TIMEOUT))
         .map_err(|error| cluster.fault_from("cannot start transactions", &error))?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::sync::Arc;
 
 use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions};
@@ -36,7 +37,7 @@ impl TestTopic {
         Self { cluster, name, scanner }
     }
 
-    fn producer(&self, properties: &[(&str, &str)]) -> BaseProducer<Observer> {
+    fn producer(&self, properties: &[(&str, &str)]) -> Arc<BaseProducer<Observer>> {
         self.cluster.client(&[], properties, Observer::default()).unwrap()
     }
 
@@ -117,7 +118,8 @@ fn each_codec_is_read_from_any_offset_while_retention_overtakes_the_reading() {
     assert_eq!(offsets, Vec::from_iter((0..95_000).step_by(7000)));
 
     // The first codec's records take more than the fetch at hand and the one ahead.
-    let admin: AdminClient<Observer> = topic.cluster.client(&[], &[], Observer::default()).unwrap();
+    let admin: Arc<AdminClient<Observer>> =
+        topic.cluster.client(&[], &[], Observer::default()).unwrap();
     let mut first = TopicPartitionList::new();
     first.add_partition_offset(&topic.name, 1, Offset::Offset(EACH)).unwrap();
     let (mut dropped, mut kept) = (0, 0);

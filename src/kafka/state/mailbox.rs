@@ -27,7 +27,7 @@ pub(crate) struct Mailbox {
 
 struct RequestWatcher {
     cluster: Cluster,
-    consumer: BaseConsumer<Observer>,
+    consumer: Arc<BaseConsumer<Observer>>,
     mailboxes: Mutex<HashMap<String, mpsc::UnboundedSender<Posted>>>,
 }
 

@@ -2,6 +2,7 @@
 //! call blocks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -174,7 +175,7 @@ impl StateTopic<'_> {
             ("message.timeout.ms", millis.as_str()),
             ("message.max.bytes", "16000000"),
         ];
-        let producer: BaseProducer<Observer> =
+        let producer: Arc<BaseProducer<Observer>> =
             self.topics.cluster.client(&[], &required, Observer::default())?;
         for (key, value) in writes.iter().filter_map(StateWrite::record) {
             let mut record = BaseRecord::to(self.name).partition(0).key(key);

@@ -9,11 +9,11 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use socket2::SockRef;
 
 use super::RequestError;
-use super::sasl::Login;
 use crate::config::Address;
 use crate::kafka::Cluster;
 use crate::kafka::client::LoginRefusal;
-use crate::model::Fault;
+use crate::kafka::login::Login;
+use crate::model::{Cause, Fault};
 use crate::tls::{self, Connector, Tls};
 
 /// For each of a host's addresses, so that a dead one leaves time for the next.
@@ -32,21 +32,23 @@ impl<T: Read + Write> Transport for T {}
 
 impl Dialer {
     pub(in crate::kafka) fn new(cluster: &Cluster) -> Result<Self, Fault> {
-        let protocol = cluster.property("security.protocol").unwrap_or_default();
-        let protocol = protocol.trim().to_lowercase();
         Ok(Self {
             cluster: cluster.clone(),
             tls: Tls::from_properties(&cluster.properties)?
                 .as_ref()
                 .map(Connector::new)
                 .transpose()?,
-            login: protocol.starts_with("sasl").then(|| Login::new(cluster)).transpose()?,
+            login: cluster.login()?,
         })
     }
 
     /// Fails if trying again over the same settings is of no use.
     pub(in crate::kafka) fn require_passing(&self, failure: &RequestError) -> Result<(), Fault> {
-        let RequestError { code, reason, login } = failure;
+        let RequestError { code, reason, login, credentials } = failure;
+        if let Some(fault) = credentials {
+            // They could be had before, so this may pass.
+            return Err(Fault { cause: Cause::Unavailable, ..Fault::clone(fault) });
+        }
         match code {
             Code::UnsupportedVersion => {
                 Err(self.cluster.explain("cannot write", None, *code, reason))

@@ -20,7 +20,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::answer::{self, BrokerAnswer};
 use super::dialer::Transport;
 use super::question::{Ask, Question};
-use super::{Dialer, RequestError};
+use super::{Dialer, RequestError, sasl};
 use crate::config::Address;
 use crate::model::Fault;
 
@@ -203,10 +203,18 @@ impl Worker {
 
     /// Connects, and logs in, if either is due.
     fn take_connection(&mut self) -> Result<BrokerConnection, RequestError> {
-        let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
+        // A broker refuses another principal on an old connection, and a new AWS session is one.
+        if let Some(connection) = self.connection.take().and_then(|old| self.log_in(old).ok()) {
+            return Ok(connection);
+        }
+        self.log_in(self.connect()?)
+    }
+
+    /// Only between requests, so a transaction goes on through it (KIP-368).
+    fn log_in(&self, mut connection: BrokerConnection) -> Result<BrokerConnection, RequestError> {
         if connection.log_in_at.take_if(|due| *due <= Instant::now()).is_some()
             && let Some(login) = &self.dialer.login
-            && let Some(lifetime) = login.present(&mut connection)?
+            && let Some(lifetime) = sasl::log_in(login, &mut connection, &self.address.host)?
         {
             // Brokers refuse a login within a second of the last one.
             let span = (lifetime / 4 * 3).max(Duration::from_secs(1));

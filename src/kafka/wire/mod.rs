@@ -12,6 +12,7 @@ use rdkafka::types::RDKafkaRespErr;
 
 use super::client::LoginRefusal;
 use crate::config::Address;
+use crate::model::Fault;
 use crate::tls;
 
 pub(super) use any_broker::AnyBroker;
@@ -27,11 +28,20 @@ pub(super) struct RequestError {
     pub code: Code,
     pub reason: String,
     login: Option<LoginRefusal>,
+    /// Why there was no token or ticket to log in with.
+    credentials: Option<Box<Fault>>,
 }
 
 impl RequestError {
     pub(super) fn new(code: Code, reason: impl ToString) -> Self {
-        Self { code, reason: reason.to_string(), login: None }
+        Self { code, reason: reason.to_string(), login: None, credentials: None }
+    }
+
+    fn without_credentials(fault: Fault) -> Self {
+        Self {
+            credentials: Some(fault.clone().into()),
+            ..Self::new(Code::Authentication, fault.what)
+        }
     }
 
     fn refused(login: LoginRefusal, reason: impl ToString) -> Self {

@@ -218,7 +218,7 @@ fn names_that_the_connector_may_have_ignored_are_pointed_out() {
 #[test]
 fn a_login_that_binwake_lacks_is_told_of_and_left_out() {
     const MECHANISM: &str = "producer.override.sasl.mechanism";
-    let more = json!({"producer.override.security.protocol": "SASL_SSL", MECHANISM: "AWS_MSK_IAM"});
+    let more = json!({"producer.override.security.protocol": "SASL_SSL", MECHANISM: "NTLM"});
     let imported = file(import(more, &[]).warns_of(MECHANISM));
     assert_eq!(imported["kafka"]["properties"], json!({"security.protocol": "SASL_SSL"}));
 }

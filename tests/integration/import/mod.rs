@@ -3,6 +3,7 @@
 mod converters;
 mod forms;
 mod handover;
+mod kafka_logins;
 mod mysql_logins;
 mod offsets;
 mod properties;

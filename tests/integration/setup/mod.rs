@@ -3,6 +3,7 @@
 pub(crate) mod acls;
 mod check;
 mod files;
+mod kafka_logins;
 mod kafka_security;
 mod limits;
 mod mysql_logins;

@@ -14,6 +14,7 @@ pub(crate) fn binwake(arguments: &[&str]) -> Command {
     command.args(arguments).env("NO_COLOR", "1").stdin(Stdio::null());
     // No test trusts the system's authorities, and parsing them is a third of a short run.
     command.env("SSL_CERT_FILE", "/dev/null");
+    command.env("AWS_EC2_METADATA_DISABLED", "true");
     command
 }
 
