@@ -46,13 +46,13 @@ fetch_jars() {
 
 fetch_kafka() { fetch_jars "Kafka ${versions[kafka]}" pom.xml "$1" -Dkafka.version="${versions[kafka]}"; }
 
-# Becomes a JVM that has Kafka Connect and Debezium, so that the caller holds the JVM's own pid.
-connect_java() {
+# java_with NAME WHAT ARGUMENT...: becomes a JVM that has the jars of NAME.xml, so that the caller holds the JVM's own pid.
+java_with() {
   local package
-  package=connect-$(cksum <"$settings/connect.xml" | cut -d' ' -f1)
+  package=$1-$(cksum <"$settings/$1.xml" | cut -d' ' -f1)
   need_java
-  once "$package" fetch_jars "Kafka Connect and Debezium" connect.xml
-  exec java -cp "$cache/$package/libs/*" "$@"
+  once "$package" fetch_jars "$2" "$1.xml"
+  exec java -cp "$cache/$package/libs/*" "${@:3}"
 }
 
 # Becomes Apicurio's registry, in memory, on that loopback port. With --install it only installs it.

@@ -10,6 +10,7 @@ use super::sections::topic;
 use super::{Secret, TlsFiles};
 use crate::model::{Fault, Operation, TableName};
 
+choice!(EnvelopeKind: Debezium, Maxwell, Canal, Cloudevents);
 choice!(RecordFormat: Json, JsonSchemas, Avro, Protobuf, JsonSchemaRegistry, String, Bytes);
 choice!(DecimalFormat: Base64, Numeric);
 choice!(ProtobufNulls: Optional, Wrapper, Zero);
@@ -35,6 +36,7 @@ impl RecordFormat {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RecordSettings {
+    pub envelope: EnvelopeKind,
     /// Of values.
     pub format: RecordFormat,
     pub key_format: RecordFormat,
@@ -64,9 +66,25 @@ pub(crate) struct RecordSettings {
 impl RecordSettings {
     pub(super) fn read(file: &KeyReader, topic_prefix: &str) -> Result<Self, Fault> {
         let format = file.get("records.format")?;
+        let envelope = file.get("records.envelope")?;
+        let has_text_values = matches!(envelope, EnvelopeKind::Maxwell | EnvelopeKind::Canal);
+        let fits = match format {
+            RecordFormat::Json => true,
+            RecordFormat::JsonSchemas => !has_text_values,
+            _ => envelope == EnvelopeKind::Debezium,
+        };
+        if !fits {
+            let what = format!("does not go with envelope = \"{envelope}\"");
+            return Err(file.fault(
+                "records.format",
+                &what,
+                "write \"json\", or take Debezium's envelope",
+            ));
+        }
         let decimal_format = file.get("records.decimal_format")?;
         let names = file.get("records.names")?;
         Ok(Self {
+            envelope,
             format,
             key_format: file.optional("records.key_format")?.unwrap_or(format),
             protobuf_nulls: file.get("records.protobuf_nulls")?,
@@ -82,7 +100,8 @@ impl RecordSettings {
             boolean_columns: ColumnPatterns(
                 file.restriction("records.boolean_columns", Pattern::parse)?,
             ),
-            tombstones: file.get("records.tombstones")?,
+            tombstones: file.get("records.tombstones")?
+                && (!has_text_values || file.is_written("records.tombstones")),
             skip_operations: skipped_operations(file)?,
             key_columns: ColumnPatterns(file.list("records.key_columns", Pattern::parse)?),
             schema_names: names,
@@ -111,6 +130,18 @@ impl RecordSettings {
             false => (self.format, self.decimal_format),
         };
         format.is_json() && decimals == DecimalFormat::Numeric
+    }
+
+    pub(crate) fn has_maxwell_keys(&self) -> bool {
+        (self.envelope, self.key_format) == (EnvelopeKind::Maxwell, RecordFormat::Json)
+    }
+
+    /// Whether the columns in a key, or in a value, are spelled as Maxwell or Canal has them.
+    pub(crate) fn prints_values(&self, is_key: bool) -> bool {
+        match is_key {
+            true => self.has_maxwell_keys(),
+            false => matches!(self.envelope, EnvelopeKind::Maxwell | EnvelopeKind::Canal),
+        }
     }
 
     /// Whether values tell NULL from zero.

@@ -61,9 +61,11 @@ impl Pipeline {
         twox_hash::XxHash64::oneshot(0, format!("{settings:?}").as_bytes())
     }
 
-    /// A flattened record has no way to say that a table was emptied.
+    /// Neither a flattened record nor Maxwell's or Canal's has a way to say that a table was emptied.
     pub(crate) fn sends_truncates(&self) -> bool {
-        !self.records.skips(Operation::Truncate) && self.flatten.is_none()
+        !self.records.skips(Operation::Truncate)
+            && !self.records.prints_values(false)
+            && self.flatten.is_none()
     }
 
     /// What a command needs to find this pipeline: the file, and the iteration if it has one.
@@ -123,6 +125,11 @@ impl Pipeline {
             identity,
             unused,
         };
+        if pipeline.records.envelope != super::EnvelopeKind::Debezium && pipeline.flatten.is_some()
+        {
+            let what = "does not go with [flatten], which takes Debezium's envelope apart";
+            return Err(file.fault("records.envelope", what, "keep one or the other"));
+        }
         pipeline.unused.extend(unused::keys(file, &pipeline)?);
         Ok(pipeline)
     }

@@ -7,8 +7,8 @@ use super::columns::HashAlgorithm;
 use super::flatten::Deletes;
 use super::kind::{DAY, MIB, SECOND, ValueKind, YEAR, names_of};
 use super::records::{
-    BinaryMode, BooleanMode, DecimalFormat, DecimalMode, NameMode, ProtobufNulls, RecordFormat,
-    Subjects, TimeMode, TinyintMode, UnsignedBigintMode, Versions,
+    BinaryMode, BooleanMode, DecimalFormat, DecimalMode, EnvelopeKind, NameMode, ProtobufNulls,
+    RecordFormat, Subjects, TimeMode, TinyintMode, UnsignedBigintMode, Versions,
 };
 use super::routing::RouteKind;
 use super::sections::{Compression, Delivery, Oversize, ResumeBy, SnapshotMode, SslMode};
@@ -167,6 +167,8 @@ pub(super) const SETTINGS: &[Setting] = &[
     Setting::new("kafka.properties", Table, Unset,
         "Properties for librdkafka, such as those for TLS and SASL"),
 
+    Setting::new("records.envelope", Choice(names_of::<EnvelopeKind>), Value("debezium"),
+        "Whose [envelope](envelopes.md) the values have"),
     Setting::new("records.format", Choice(names_of::<RecordFormat>), Value("json"),
         "The [format](formats.md) of values"),
     Setting::new("records.key_format", Choice(names_of::<RecordFormat>), Unset,
@@ -192,7 +194,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     Setting::new("records.boolean_columns", List, Unset,
         "Patterns of the only columns that `boolean` applies to. Unset: all"),
     Setting::new("records.tombstones", Boolean, Value("true"),
-        "Whether a delete is followed by a record with its key and no value"),
+        "Whether a delete is followed by a record with its key and no value. Off by default for Maxwell and Canal"),
     Setting::new("records.skip_operations", List, Value("truncate"),
         "Which of `create`, `update`, `delete` and `truncate` give no record, or `none`"),
     Setting::new("records.key_columns", List, Unset,

@@ -5,6 +5,7 @@ use super::codec::Spelling;
 use super::connect::{Schema, Type};
 use super::error::EncodeError;
 use super::mask::ColumnMask;
+use super::printed::Printed;
 use super::temporal::Temporal;
 use crate::config::{
     BinaryMode, DecimalMode, RecordSettings, TimeMode, TinyintMode, UnsignedBigintMode,
@@ -62,6 +63,7 @@ pub(super) enum ValueFormat {
     Uuid,
     Inet4,
     Inet6,
+    Printed(Box<Printed>),
     /// With what the value would have been.
     Masked(Box<(ColumnMask, Self)>),
 }

@@ -100,6 +100,13 @@ impl Declared {
     }
 }
 
+/// As the server's catalog prints it: `bigint unsigned`, `enum('a','B')`.
+pub(super) fn declared_type(kind: &ColumnType) -> String {
+    let declared = Declared::of(kind);
+    let sql = Declared { name: declared.name.to_lowercase(), ..declared }.sql();
+    sql.strip_suffix(" UNSIGNED").map(|signed| format!("{signed} unsigned")).unwrap_or(sql)
+}
+
 /// The length that Debezium holds a mask against, if the type has one.
 pub(super) fn declared_length(kind: &ColumnType) -> Option<u32> {
     Declared::of(kind).length.filter(|_| !matches!(kind, ColumnType::Vector { .. }))

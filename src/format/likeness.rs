@@ -4,7 +4,8 @@ use super::codec;
 use super::column::ValueFormat;
 use super::definition::declared_length;
 use super::planner::{Planner, key_columns};
-use crate::config::{Mask, Pipeline};
+use crate::config::{EnvelopeKind, Mask, Pipeline};
+use crate::model::ColumnType::{Blob, Char, Decimal, Enum, Integer, Set, Text, VarBinary, VarChar};
 use crate::model::{Charsets, Column, ColumnHistory, Table, TableName};
 
 /// All that records depend on, besides a definition and its rows.
@@ -44,7 +45,19 @@ impl Likeness<'_> {
 
     /// `new` must be able to hold every value of `old`.
     pub(crate) fn spells_alike(self, table: &TableName, old: &Column, new: &Column) -> bool {
+        let prints_alike = match (&old.kind, &new.kind) {
+            // Canal has the numbers of labels.
+            (Enum { labels: were }, Enum { labels }) | (Set { labels: were }, Set { labels }) => {
+                self.config.records.envelope != EnvelopeKind::Canal || labels.starts_with(were)
+            }
+            (Integer { .. }, Integer { .. })
+            | (Char { .. } | VarChar { .. } | Text { .. }, VarChar { .. } | Text { .. })
+            | (VarBinary { .. } | Blob { .. }, VarBinary { .. } | Blob { .. }) => true,
+            (Decimal { scale: was, .. }, Decimal { scale, .. }) => was == scale,
+            (was, is) => was == is,
+        };
         self.form(table, old) == self.form(table, new)
+            && (prints_alike || !self.config.records.prints_values(false))
     }
 
     /// Whether the keys have the same fields and, where that is a part of them, the same schema.
@@ -58,6 +71,8 @@ impl Likeness<'_> {
         let has_same_schema =
             || was == is || schemas(old).is_some_and(|it| Some(it) == schemas(new));
         was.iter().map(|column| &column.name).eq(is.iter().map(|column| &column.name))
+            && (!config.records.has_maxwell_keys()
+                || was.iter().zip(&is).all(|(was, is)| self.spells_alike(&new.name, was, is)))
             && (!codec::is_typed(config.records.key_format) || has_same_schema())
     }
 

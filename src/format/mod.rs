@@ -20,19 +20,21 @@ mod mask;
 mod names;
 mod notices;
 mod planner;
+mod printed;
 mod scalar;
 mod table;
 mod temporal;
 #[cfg(test)]
 mod tests;
 mod value;
+mod wkt;
 
 pub(crate) use codec::{
     DatumReader, RegistrySchema, Target, Wanted, datum_reader, field_in, string_key_as_json,
 };
 pub(crate) use connect::Schema;
 pub(crate) use definition::create_table;
-pub(crate) use envelope::{Provenance, SourceBlock};
+pub(crate) use envelope::{Provenance, SourceBlock, maxwell_key_names};
 pub(crate) use error::EncodeError;
 pub(crate) use identity::row_identity;
 pub(crate) use likeness::Likeness;

@@ -8,7 +8,7 @@ use super::connect::{Schema, Type};
 use super::error::EncodeError;
 use super::names::{self, Routed};
 use super::value::{ColumnField, RowWriter};
-use super::{default, mask};
+use super::{default, envelope, mask, printed};
 use crate::config::{Pipeline, RecordFormat, RecordSettings, TimeMode, Treatment};
 use crate::model::ColumnType::{DateTime, Timestamp};
 use crate::model::{Charsets, Column, ColumnHistory, Table, TopicKind, VisibleChars};
@@ -101,7 +101,11 @@ impl<'a> Planner<'a> {
         let name = format!("{}.Key", self.logical_name());
         let mut framing = Framing::of_key(&record(name, members)?, &self.config.records);
         framing.closing.splice(..0, rest);
-        Ok(RowWriter { fields, framing })
+        let mut key = RowWriter { fields, framing };
+        if self.config.records.has_maxwell_keys() {
+            envelope::maxwell::name_key(&mut key, &self.table.name);
+        }
+        Ok(key)
     }
 
     /// Of the key's columns.
@@ -151,7 +155,13 @@ impl<'a> Planner<'a> {
             }
             let default = if typed { default::json(column, &format) } else { None };
             let treatment = self.treatment(column);
-            if let Some(rule) = if is_key { treatment.hash } else { treatment.mask } {
+            let rule = if is_key { treatment.hash } else { treatment.mask };
+            if records.prints_values(is_key) {
+                let planned = (format, schema);
+                (format, schema) =
+                    printed::plan(records.envelope, &column.kind, rule.is_some(), planned);
+            }
+            if let Some(rule) = rule {
                 let mask;
                 (mask, schema) = mask::plan(rule, column, key.contains(&position), schema)?;
                 if let Some(mask) = mask {

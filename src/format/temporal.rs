@@ -138,16 +138,21 @@ fn duration<C: Codec>(format: Temporal, micros: i64, out: &mut Vec<u8>) -> Resul
         Temporal::IsoTime => in_utc::<C>(out, |out| {
             let seconds = (micros / MICROS_PER_SECOND).unsigned_abs();
             out.extend((micros < 0).then_some(b'-'));
-            write_padded(seconds / 3600, if seconds < 100 * 3600 { 2 } else { 3 }, out);
-            for part in [seconds / 60 % 60, seconds % 60] {
-                out.push(b':');
-                write_padded(part, 2, out);
-            }
+            write_hours(seconds, out);
             shortest_fraction(micros, out);
         }),
         _ => return Err(Unfit::WrongType),
     }
     Ok(Fidelity::Exact)
+}
+
+/// As `838:59:59`.
+pub(super) fn write_hours(seconds: u64, out: &mut Vec<u8>) {
+    write_padded(seconds / 3600, if seconds < 100 * 3600 { 2 } else { 3 }, out);
+    for part in [seconds / 60 % 60, seconds % 60] {
+        out.push(b':');
+        write_padded(part, 2, out);
+    }
 }
 
 fn instant<C: Codec>(

@@ -1,6 +1,7 @@
 //! Writes a row's values, each in its column's format.
 
 use super::codec::avro::Avro;
+use super::codec::json::Json;
 use super::codec::{Codec, Framing};
 use super::column::{Labels, ValueFormat};
 use super::error::{EncodeError, Unfit};
@@ -92,6 +93,37 @@ impl RowWriter {
             }
             scratch.bounds.push(out.len());
         }
+        Ok(())
+    }
+
+    /// A whole object of JSON. With `other`, it has only the fields that are spelled otherwise in
+    /// that row, so that it does not even tell when a hidden value has changed.
+    pub(super) fn write_object(
+        &self,
+        row: &[Value],
+        other: Option<&[Value]>,
+        scratch: &mut Scratch,
+        out: &mut Vec<u8>,
+    ) -> Result<(), EncodeError> {
+        let start = out.len();
+        match other {
+            None => self.write::<Json>(row, scratch, out)?,
+            Some(other) => {
+                for field in self.fields.iter().filter(|it| row[it.position] != other[it.position])
+                {
+                    let own = out.len();
+                    field.write::<Json>(row, scratch, out)?;
+                    let end = out.len();
+                    field.write::<Json>(other, scratch, out)?;
+                    out.truncate(if out[own..end] == out[end..] { own } else { end });
+                }
+            }
+        }
+        match out.get_mut(start) {
+            Some(lead) => *lead = b'{',
+            None => out.push(b'{'),
+        }
+        out.push(b'}');
         Ok(())
     }
 
@@ -215,6 +247,7 @@ fn write_other<C: Codec>(
             let (numbers, []) = bytes.as_chunks() else { return Err(Unfit::WrongType) };
             C::floats(numbers.iter().copied().map(f32::from_le_bytes), out);
         }
+        (ValueFormat::Printed(printed), value) => printed.write::<C>(value, out)?,
         (ValueFormat::Uuid, Value::Bytes(bytes)) => spelled::<C, _>(bytes, scalar::uuid, out)?,
         (ValueFormat::Inet4, Value::Bytes(bytes)) => spelled::<C, _>(bytes, scalar::inet4, out)?,
         (ValueFormat::Inet6, Value::Bytes(bytes)) => spelled::<C, _>(bytes, scalar::inet6, out)?,
@@ -285,7 +318,7 @@ fn padded<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Unfit> {
     Ok(full)
 }
 
-fn label<C: Codec>(labels: &Labels, index: u64) -> Result<&[u8], Unfit> {
+pub(super) fn label<C: Codec>(labels: &Labels, index: u64) -> Result<&[u8], Unfit> {
     let index = u16::try_from(index).map_err(|_| Unfit::UnknownLabel)?;
     let label = labels.get(usize::from(index)).ok_or(Unfit::UnknownLabel)?;
     label.as_ref().map(C::label).ok_or(Unfit::UnprovenLabel(index))

@@ -14,9 +14,10 @@ const SUBJECTS: [(&str, &str); 3] = [
     ("io.confluent.kafka.serializers.subject.TopicRecordNameStrategy", "topic-record"),
 ];
 
+const CLOUD_EVENTS: &str = "cloudevents";
 const PROTOBUF: &str = "protobuf";
 const JSON_SCHEMA: &str = "json-schema-registry";
-const CONVERTERS: [(&str, &str); 15] = [
+const CONVERTERS: [(&str, &str); 17] = [
     ("org.apache.kafka.connect.json.JsonConverter", "json"),
     ("io.confluent.connect.avro.AvroConverter", AVRO),
     ("io.confluent.connect.protobuf.ProtobufConverter", PROTOBUF),
@@ -26,7 +27,9 @@ const CONVERTERS: [(&str, &str); 15] = [
     ("io.debezium.converters.BinaryDataConverter", "bytes"),
     ("io.debezium.converters.ByteArrayConverter", "bytes"),
     ("io.debezium.converters.ByteBufferConverter", "bytes"),
+    ("io.debezium.converters.CloudEventsConverter", CLOUD_EVENTS),
     // Debezium Server's words.
+    (CLOUD_EVENTS, CLOUD_EVENTS),
     ("json", "json"),
     ("jsonbytearray", "json"),
     (AVRO, AVRO),
@@ -79,7 +82,13 @@ fn format_of(state: &mut Translation, side: &str) -> &'static str {
     let name = format!("{side}.converter");
     let class = state.connector.class(&name, &CONVERTERS);
     let needs_one_field = class == Some("bytes") || class == Some("string") && side == "value";
-    if needs_one_field && !makes_one_field(state, side) {
+    if class == Some(CLOUD_EVENTS) && side == "value" {
+        state.draft.set("records.envelope", CLOUD_EVENTS);
+        let has_schemas = flag(state, side, "json.schemas.enable") != Some(false);
+        return if has_schemas { "json-schemas" } else { "json" };
+    } else if class == Some(CLOUD_EVENTS) {
+        state.connector.refuse(&name, "it would make every key null");
+    } else if needs_one_field && !makes_one_field(state, side) {
         let why = format!("it needs {side}s of one field, and no transform makes them that");
         state.connector.refuse(&name, why);
     } else if let Some(format) = class.filter(|&format| format != "json") {
@@ -109,7 +118,9 @@ fn makes_one_field(state: &Translation, side: &str) -> bool {
 
 fn decimal_formats(state: &mut Translation, sides: &[&str]) {
     let [value, key] = ["value", "key"].map(|side| {
-        let name = option(state, side, "decimal.format");
+        let is_event = side == "value" && state.draft.has("records", "envelope");
+        let name =
+            option(state, side, if is_event { "json.decimal.format" } else { "decimal.format" });
         let read = || state.connector.one_of(&name, &["base64", "numeric"]).unwrap_or("base64");
         sides.contains(&side).then(read)
     });

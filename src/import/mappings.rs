@@ -140,7 +140,7 @@ const RECORDS: MappingRows = &[
 #[rustfmt::skip]
 const CONVERTERS: MappingRows = &[
     ("key.converter value.converter *.schemas.enable",
-        Becomes("`[records]` `format`, `key_format`, for `JsonConverter` (with schemas by default), `StringConverter`, `ByteArrayConverter`, and Confluent's converters for Avro, Protobuf and JSON Schema. Any other must be accepted")),
+        Becomes("`[records]` `format`, `key_format`, for `JsonConverter` (with schemas by default), `StringConverter`, `ByteArrayConverter`, and Confluent's converters for Avro, Protobuf and JSON Schema. `CloudEventsConverter` becomes `envelope`. Any other must be accepted")),
     ("*.schema.registry.url", Becomes("`registry.url`")),
     ("*.basic.auth.user.info *.basic.auth.credentials.source",
         Becomes("`[registry]` `user`, `password`, from `REGISTRY_USER` and `REGISTRY_PASSWORD` unless they are references")),
@@ -159,6 +159,11 @@ const CONVERTERS: MappingRows = &[
     ("*.auto.register.schemas *.use.latest.version", Becomes("`[registry]` `versions`, `key_versions`")),
     ("*.optional.for.nullables *.wrapper.for.nullables", Becomes("`records.protobuf_nulls`")),
     ("*.object.additional.properties *.latest.compatibility.strict", Unneeded("binwake goes by the subject's versions")),
+    ("*.serializer.type", Differs(&["json"], "CloudEvents and their data would be JSON")),
+    ("*.extension.attributes.enable", Lacking(&["true"], "CloudEvents have the extension attributes")),
+    ("*.converter.metadata.source *.opentelemetry.tracing.attributes.enable",
+        Differs(&["value", "false"], "a CloudEvent's attributes would come from the change alone")),
+    ("*.converter.schema.name.adjustment.mode *.schema.cloudevents.name", Unneeded("only CloudEvents in Avro would show it")),
     ("*.converter.encoding", Differs(&["UTF-8", "UTF8"], "text would be UTF-8")),
     ("*.delegate.converter.type *.delegate.converter.type.*", Lacking(&[], "heartbeats and other side records are plain JSON")),
     ("*.connect.meta.data", Differs(&["true"], "binwake registers its schemas with Connect's metadata")),

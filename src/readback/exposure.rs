@@ -32,7 +32,9 @@ impl FieldLimit {
 
     fn covers(self, value: &[u8], written_at: u64) -> bool {
         let Ok(text) = serde_json::from_slice::<Option<String>>(value) else {
-            return self.characters > 0;
+            // Maxwell has documents and sets as they are.
+            let is_nested = matches!(value.first(), Some(b'{' | b'['));
+            return self.characters > if is_nested { value.len() } else { 0 };
         };
         let text = text.unwrap_or_default();
         let is_hash = self.hashed_since.is_some_and(|since| since <= written_at)

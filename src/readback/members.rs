@@ -50,7 +50,7 @@ pub(crate) fn is_text(value: &[u8], text: &str) -> bool {
 
 /// The value that the text begins with, and what follows it.
 #[inline]
-fn value(text: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(super) fn value(text: &[u8]) -> Option<(&[u8], &[u8])> {
     let text = text.trim_ascii_start();
     let end = match text.first()? {
         b'"' => end_of_string(text, 1)?,

@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use twox_hash::{XxHash3_64, XxHash3_128, XxHash64};
 
 use super::authorship::Traces;
-use super::members::{is_named, is_text, member, members};
-use crate::config::Pipeline;
+use super::envelopes::EnvelopeReader;
+use super::members::{is_named, is_text, member, members, unescaped};
+use crate::config::{Pipeline, RecordFormat};
 use crate::format::{self, TableEncoder, Target};
 use crate::model::{Progress, Table, TableName};
 use crate::schema::{Era, Lineage};
@@ -110,6 +111,8 @@ pub(crate) struct RecordReader {
     /// Whether another captured table has the same topic and the same marks.
     pub shares_keys: bool,
     pub is_flat: bool,
+    pub envelope: EnvelopeReader,
+    has_string_keys: bool,
     /// What its keys begin with before their fields, and those. No field if it has no key.
     key: (Vec<u8>, Vec<String>),
     /// Each with what its values' hashes are multiplied by, which is 0 if it is not compared.
@@ -132,6 +135,9 @@ impl RecordReader {
         };
         let (opening, mut key_fields) = encoder.key_layout(target);
         if !key_fields.is_empty() {
+            if records.has_maxwell_keys() {
+                key_fields = format::maxwell_key_names(&key_fields);
+            }
             key_fields.extend(route.key_fields.iter().map(|(name, _)| name.clone()));
         }
         Self {
@@ -142,6 +148,8 @@ impl RecordReader {
             marks: route.key_fields,
             shares_keys,
             is_flat: config.flatten.is_some(),
+            envelope: EnvelopeReader::new(config),
+            has_string_keys: records.key_format == RecordFormat::String,
             key: (opening, key_fields),
             fields: encoder.columns().map(field).collect(),
         }
@@ -154,7 +162,16 @@ impl RecordReader {
     /// Whether a row of the table as it is now could have this key.
     pub(crate) fn is_present_key(&self, raw: Option<&[u8]>) -> bool {
         let ((opening, fields), Some(raw)) = (&self.key, raw) else { return !self.has_key() };
-        if !opening.is_empty() {
+        if self.has_string_keys && !opening.is_empty() && raw.starts_with(opening) {
+            // A text may look like further fields, but hardly like the table's own.
+            let is_known = |name: &&[u8]| {
+                let mut known = fields.iter().chain(self.fields.iter().map(|(field, _)| field));
+                known.any(|field| is_named(name, field))
+            };
+            let json = format::string_key_as_json(raw);
+            let names = members(&json).map(|(name, _)| name).filter(is_known);
+            return names.map(unescaped).eq(fields.iter().map(String::as_str));
+        } else if !opening.is_empty() {
             return raw.starts_with(opening);
         }
         let mut names = members(raw).map(|(name, _)| name);

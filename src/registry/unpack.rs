@@ -10,32 +10,40 @@ use super::Registry;
 use crate::config::{Pipeline, RecordFormat};
 use crate::format::{DatumReader, datum_reader, string_key_as_json};
 use crate::model::{Fault, Framed};
-use crate::readback::members;
+use crate::readback::{EnvelopeReader, members};
 
 pub(crate) struct Unpacker {
     registry: Arc<Registry>,
     key_format: RecordFormat,
     format: RecordFormat,
+    envelope: EnvelopeReader,
     readers: HashMap<u32, Option<(RecordFormat, DatumReader)>>,
 }
 
 impl Unpacker {
     pub(crate) fn new(registry: Arc<Registry>, config: &Pipeline) -> Self {
         let (key_format, format) = (config.records.key_format, config.records.format);
-        Self { registry, key_format, format, readers: HashMap::new() }
+        Self {
+            registry,
+            key_format,
+            format,
+            envelope: EnvelopeReader::new(config),
+            readers: HashMap::new(),
+        }
     }
 
     #[inline]
     pub(crate) fn key<'a>(&mut self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, Fault> {
         match self.key_format {
             RecordFormat::String => Ok(string_key_as_json(bytes).into()),
-            format => self.plain(bytes, format),
+            format => self.plain(bytes, format).map(|key| self.envelope.key(key)),
         }
     }
 
+    /// In Debezium's envelope, if it has one.
     #[inline]
     pub(crate) fn value<'a>(&mut self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, Fault> {
-        self.plain(bytes, self.format)
+        self.plain(bytes, self.format).map(|value| self.envelope.value(value))
     }
 
     /// For a person. JSON stays as it is written.
@@ -82,6 +90,7 @@ impl Unpacker {
     /// Of a value with a schema that [`Self::value`] has been given: all that comes before its
     /// fields, and one of those, both as they are written. `None` if it has another format than ours.
     pub(crate) fn field<'a>(&self, bytes: &'a [u8], name: &str) -> Option<[&'a [u8]; 2]> {
+        let bytes = self.envelope.framed(bytes)?;
         let (field, rest) = match Framed::of(bytes) {
             Framed::Payload(payload) if self.format == RecordFormat::JsonSchemas => {
                 (members(payload).find(|it| it.0 == name.as_bytes())?.1, payload.len() + 1)

@@ -185,7 +185,8 @@ fn digest(
     let Some(record) = records.list.get(mark.records) else { return (0, 0) };
     let value = Framed::of(records.value(record).unwrap_or_default()).payload();
     let json = datum_reader.and_then(|reader| reader.to_json(value));
-    let row = reader.images(Some(json.as_deref().unwrap_or(value))).after;
+    let value = reader.envelope.value(json.as_deref().unwrap_or(value).into());
+    let row = reader.images(Some(&value)).after;
     let digest = reader.digest(row.unwrap_or_default());
     (records.key(record).map_or(digest, key_tag), digest as u64)
 }

@@ -68,9 +68,16 @@ impl Lookup {
         }
         let part = |position: usize| {
             let column = &table.columns[position];
+            let mut field = field_in(records.key_format, records, &column.name);
+            if records.has_maxwell_keys() {
+                use ColumnType::{Char, Integer, VarChar};
+                matches!(column.kind, Integer { .. } | Char { .. } | VarChar { .. })
+                    .then_some(())?;
+                field = field.to_lowercase();
+            }
             Some(Part {
                 column: quote_identifier(&column.name),
-                field: field_in(records.key_format, records, &column.name),
+                field,
                 form: Form::of(table, column, types, records)
                     .filter(|_| !is_masked(&column.name))?,
             })

@@ -11,7 +11,7 @@ use crate::format::connect::{Schema, Type};
 use crate::format::error::EncodeError;
 use crate::format::planner::{Planner, record};
 use crate::format::value::{RowWriter, Scratch};
-use crate::model::{Change, Operation, Records};
+use crate::model::{Change, Records};
 
 pub(in crate::format) const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SNAPSHOT_STAGES: &str =
@@ -188,10 +188,6 @@ impl<C: Codec> Envelope for Debezium<C> {
         }
         self.is_typed
     }
-
-    fn rows_shown<'a>(&self, operation: Operation, change: &Change<'a>) -> Option<Change<'a>> {
-        (operation != Operation::Tombstone).then_some(*change)
-    }
 }
 
 impl<C: Codec> Debezium<C> {
@@ -217,11 +213,7 @@ impl<C: Codec> Debezium<C> {
         out.extend_from_slice(&bytes[rest..]);
         out[letter] = event.operation.name().as_bytes()[0];
         self.columns.framing.close(start, out);
-
-        records.list.push(event.record(event.operation, Some(start..out.len())));
-        if event.operation == Operation::Delete && self.tombstones {
-            records.list.push(event.record(Operation::Tombstone, None));
-        }
+        event.list(start, self.tombstones, records);
     }
 }
 

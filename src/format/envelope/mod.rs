@@ -1,18 +1,24 @@
 //! What a record's value holds besides the row, and which records an event gives.
 //!
-//! An envelope is generic over its codec. A new one is a file here and a line in `choose`.
+//! Debezium's and the flattened form are generic over their codec, and the others are JSON. A new
+//! one is a file here and a line in `choose`.
 
+mod canal;
+mod cloudevents;
 pub(super) mod debezium;
 mod flat;
+pub(super) mod maxwell;
 
 use std::ops::Range;
+
+pub(crate) use maxwell::maxwell_key_names;
 
 use super::codec::{Target, with_codec};
 use super::connect::Schema;
 use super::error::EncodeError;
 use super::planner::Planner;
 use super::value::{RowWriter, Scratch};
-use crate::config::Pipeline;
+use crate::config::{EnvelopeKind, Pipeline};
 use crate::model::{Change, Operation, Record, Records};
 
 type PlanEnvelope = fn(&Planner) -> Result<Box<dyn Envelope>, EncodeError>;
@@ -22,10 +28,15 @@ pub(super) fn choose(config: &Pipeline) -> (PlanEnvelope, PrepareSource) {
     fn of<E: Envelope + 'static>() -> (PlanEnvelope, PrepareSource) {
         (|planner| Ok(Box::new(E::plan(planner)?)), E::prepare)
     }
-    with_codec!(config.records.format, C => match config.flatten {
-        None => of::<debezium::Debezium<C>>(),
-        Some(_) => of::<flat::Flat<C>>(),
-    })
+    match config.records.envelope {
+        EnvelopeKind::Maxwell => of::<maxwell::Maxwell>(),
+        EnvelopeKind::Canal => of::<canal::Canal>(),
+        EnvelopeKind::Cloudevents => of::<cloudevents::CloudEvents>(),
+        EnvelopeKind::Debezium => with_codec!(config.records.format, C => match config.flatten {
+            None => of::<debezium::Debezium<C>>(),
+            Some(_) => of::<flat::Flat<C>>(),
+        }),
+    }
 }
 
 /// Writes the values of one version of a table.
@@ -68,7 +79,9 @@ pub(super) trait Envelope: Send + Sync {
     }
 
     /// The rows of a change that the value of its record with this operation shows.
-    fn rows_shown<'a>(&self, operation: Operation, change: &Change<'a>) -> Option<Change<'a>>;
+    fn rows_shown<'a>(&self, operation: Operation, change: &Change<'a>) -> Option<Change<'a>> {
+        (operation != Operation::Tombstone).then_some(*change)
+    }
 }
 
 /// Where and when the rows that follow were written.
@@ -148,6 +161,15 @@ impl<'a> ChangeEvent<'a> {
     fn transaction(&self) -> Option<(&'a str, [u64; 2])> {
         let SourceBlock { transaction, order, .. } = self.source;
         (!transaction.is_empty()).then(|| (&**transaction, order.map(|count| count + self.number)))
+    }
+
+    /// Lists the record whose value begins at `start`, and after a delete any tombstone.
+    #[inline(always)]
+    fn list(&self, start: usize, tombstones: bool, records: &mut Records) {
+        records.list.push(self.record(self.operation, Some(start..records.bytes.len())));
+        if self.operation == Operation::Delete && tombstones {
+            records.list.push(self.record(Operation::Tombstone, None));
+        }
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! The formats and envelopes beyond Debezium's JSON and Avro.
 
+mod envelopes;
 mod registry;
 
 use crate::support::{Outcome, Pipeline, Record, assert_none, converter};

@@ -48,6 +48,14 @@ fn each_becomes_its_format() {
                 "decimal_format": "numeric", "key_decimal_format": "base64",
             }}),
         ),
+        (
+            json!({"": STRING}),
+            json!({
+                "": "io.debezium.converters.CloudEventsConverter", ".serializer.type": "json",
+                ".data.serializer.type": "json", ".json.schemas.enable": false,
+            }),
+            json!({"records": {"envelope": "cloudevents", "format": "json", "key_format": "string"}}),
+        ),
     ] {
         let file = file(import(converters(key, value), &[]));
         for (section, keys) in want.as_object().unwrap() {
