@@ -106,6 +106,10 @@ pub(crate) struct RecordReader {
     table: TableName,
     prefix: String,
     pub is_routed: bool,
+    /// Another table may be routed to its topic, even if it is not routed itself.
+    pub may_share_topic: bool,
+    /// The fields that only the keys of such a table have.
+    others_marks: Vec<String>,
     /// The fields that routing adds to its keys, and their values.
     marks: Vec<(String, String)>,
     /// Whether another captured table has the same topic and the same marks.
@@ -145,6 +149,10 @@ impl RecordReader {
             table: table.clone(),
             prefix: config.kafka.topic_prefix.clone(),
             is_routed: route.is_routed,
+            may_share_topic: !config.routing.rules.is_empty(),
+            others_marks: (config.routing.rules.iter().filter(|_| !route.is_routed))
+                .filter_map(|rule| Some(rule.key_field.as_ref()?.0.clone()))
+                .collect(),
             marks: route.key_fields,
             shares_keys,
             is_flat: config.flatten.is_some(),
@@ -215,7 +223,9 @@ impl RecordReader {
             });
             return Some((0..2 + u8::from(self.is_routed)).all(|_| names.next() == Some(true)));
         }
-        if self.marks.is_empty() || record.key.is_none() {
+        if self.others_marks.iter().any(|mark| member(record.key, mark.as_bytes()).is_some()) {
+            return Some(false);
+        } else if self.marks.is_empty() || record.key.is_none() {
             return (!self.shares_keys).then_some(true);
         }
         let values = Vec::from_iter(members(record.key?).map(|(_, value)| value));

@@ -92,7 +92,7 @@ impl TopicRows {
             return Ok(());
         }
         let writer = authorship.note(record.producer, || reader.traces(record));
-        let is_sure = writer == WriterId::default() && !reader.is_routed;
+        let is_sure = writer == WriterId::default() && !reader.may_share_topic;
         entry.attribute(writer, if is_sure { Some(true) } else { reader.is_of_table(record) });
 
         if let Some((key, row)) = record.raw_key.zip(images.after) {

@@ -91,3 +91,25 @@ fn keys_as_text_and_decimals_as_numbers_are_verified_and_repaired() {
     let found = Outcome::of(&mut pipeline.command("check", &[])).exits(3).stdout;
     assert!(found.contains("its values are not a single text or binary field"), "{found}");
 }
+
+#[test]
+fn the_repair_of_a_table_spares_one_that_is_routed_to_its_topic() {
+    for is_flat in [false, true] {
+        let pipeline = Pipeline::new(
+            "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE u LIKE t;
+             INSERT INTO t VALUES (1); INSERT INTO u VALUES (1), (2)",
+        );
+        let rule = r"routing.rules = { regex = '(.*)\.u', replacement = '$1.t' }";
+        let pipeline = pipeline.with_toml(rule).with("flatten.enabled", is_flat);
+        pipeline.catch_up();
+        pipeline.sql("TRUNCATE t");
+        pipeline.catch_up();
+        let mut records = pipeline.records("t");
+        records.retain(|it| it.value.is_none());
+        assert_eq!(
+            Vec::from_iter(records.iter().map(Record::key_text)),
+            [numbered(1)],
+            "{is_flat}"
+        );
+    }
+}

@@ -43,7 +43,9 @@ fn a_registry_that_demands_compatibility_takes_added_and_dropped_columns() {
         let subject = format!("{}-value", pipeline.topic("birds"));
         pipeline.catch_up();
         // This release of Apicurio lets no field of Protobuf go, even if it is reserved.
-        registry.set_compatibility(&subject, if format == "protobuf" { "NONE" } else { "BACKWARD" });
+        if format != "protobuf" {
+            registry.set_compatibility(&subject, "BACKWARD");
+        }
         pipeline.sql("ALTER TABLE birds DROP name; INSERT INTO birds VALUES (2, 'Oslo', 2)");
         pipeline.catch_up();
         registry.set_compatibility(&subject, "BACKWARD");
