@@ -8,7 +8,7 @@ use super::pattern::Pattern;
 use super::reader::KeyReader;
 use super::sections::topic;
 use super::{Secret, TlsFiles};
-use crate::model::{Fault, Operation, TableName};
+use crate::model::{Fault, IdPlace, MovedIds, Operation, TableName};
 
 choice!(EnvelopeKind: Debezium, Maxwell, Canal, Cloudevents);
 choice!(RecordFormat: Json, JsonSchemas, Avro, Protobuf, JsonSchemaRegistry, String, Bytes);
@@ -22,6 +22,7 @@ choice!(TinyintMode: Int16, Int8);
 choice!(BooleanMode: Number, Boolean);
 choice!(NameMode: None, Avro, AvroUnicode);
 choice!(Subjects: Topic, Record, TopicRecord);
+choice!(IdIn: FourBytes = "4-bytes", EightBytes = "8-bytes", Header);
 choice!(Versions: Register, Existing, Latest);
 
 impl RecordFormat {
@@ -184,14 +185,22 @@ pub(crate) struct RegistrySettings {
     pub subjects: Subjects,
     pub versions: Versions,
     pub key_versions: Versions,
+    /// Apicurio's own API at each of `urls`, if records have its global ids.
+    pub global_id_urls: Option<Vec<String>>,
+    pub moved_ids: Option<MovedIds>,
     pub timeout: Duration,
 }
 
 impl RegistrySettings {
     pub(super) fn read(file: &KeyReader, records: &RecordSettings) -> Result<Option<Self>, Fault> {
         let versions = file.get("registry.versions")?;
+        let urls = file.list("registry.url", url)?;
+        let has_global_ids = file.get("registry.global_ids")?;
+        let global_id_urls = if has_global_ids { Some(apicurio_urls(file, &urls)?) } else { None };
         let registry = Self {
-            urls: file.list("registry.url", url)?,
+            urls,
+            global_id_urls,
+            moved_ids: moved_ids(file, records, has_global_ids)?,
             user: file.optional("registry.user")?,
             password: file.secret("registry.password")?,
             bearer: super::Bearer::read(file)?,
@@ -212,6 +221,40 @@ impl RegistrySettings {
         }
         Ok(Some(registry))
     }
+}
+
+fn apicurio_urls(file: &KeyReader, urls: &[String]) -> Result<Vec<String>, Fault> {
+    let own =
+        |url: &String| Some(format!("{}/apis/registry/v2", url.split_once("/apis/ccompat/")?.0));
+    urls.iter().map(own).collect::<Option<_>>().ok_or_else(|| {
+        let fix = "write a url that ends in /apis/ccompat/v7, or remove this key";
+        file.fault("registry.global_ids", "is only for Apicurio", fix)
+    })
+}
+
+fn moved_ids(
+    file: &KeyReader,
+    records: &RecordSettings,
+    are_global: bool,
+) -> Result<Option<MovedIds>, Fault> {
+    let (id_in, formats) = (file.get("registry.id_in")?, [records.key_format, records.format]);
+    if (are_global || id_in != IdIn::FourBytes)
+        && formats.iter().any(|&it| it.has_registry() && it != RecordFormat::Avro)
+    {
+        let key = if are_global { "registry.global_ids" } else { "registry.id_in" };
+        return Err(file.fault(
+            key,
+            "is only for Avro, as Apicurio's converter is",
+            "remove this key",
+        ));
+    }
+    let places = match (id_in, are_global) {
+        (IdIn::FourBytes, _) => return Ok(None),
+        (IdIn::EightBytes, _) => [IdPlace::Prefix; 2],
+        (_, true) => ["apicurio.key.globalId", "apicurio.value.globalId"].map(IdPlace::Header),
+        (_, false) => ["apicurio.key.contentId", "apicurio.value.contentId"].map(IdPlace::Header),
+    };
+    Ok(Some(MovedIds { places: [0, 1].map(|at| formats[at].has_registry().then_some(places[at])) }))
 }
 
 fn url(text: &str) -> Result<String, String> {

@@ -68,6 +68,10 @@ impl Pipeline {
             && self.flatten.is_none()
     }
 
+    pub(crate) fn moved_ids(&self) -> Option<crate::model::MovedIds> {
+        self.registry.as_ref()?.moved_ids
+    }
+
     /// What a command needs to find this pipeline: the file, and the iteration if it has one.
     pub(crate) fn arguments(&self) -> String {
         let file = shell_word(&self.path.to_string_lossy());

@@ -7,8 +7,8 @@ use super::columns::HashAlgorithm;
 use super::flatten::Deletes;
 use super::kind::{DAY, MIB, SECOND, ValueKind, YEAR, names_of};
 use super::records::{
-    BinaryMode, BooleanMode, DecimalFormat, DecimalMode, EnvelopeKind, NameMode, ProtobufNulls,
-    RecordFormat, Subjects, TimeMode, TinyintMode, UnsignedBigintMode, Versions,
+    BinaryMode, BooleanMode, DecimalFormat, DecimalMode, EnvelopeKind, IdIn, NameMode,
+    ProtobufNulls, RecordFormat, Subjects, TimeMode, TinyintMode, UnsignedBigintMode, Versions,
 };
 use super::routing::RouteKind;
 use super::sections::{Compression, Delivery, Oversize, ResumeBy, SnapshotMode, SslMode};
@@ -258,6 +258,10 @@ pub(super) const SETTINGS: &[Setting] = &[
         "Whether schemas are registered, must exist already, or are the latest versions that fit"),
     Setting::new("registry.key_versions", Choice(names_of::<Versions>), Unset,
         "The same for keys. Unset: as `versions`"),
+    Setting::new("registry.id_in", Choice(names_of::<IdIn>), Value("4-bytes"),
+        "Where a record has its schema's id. The others are [Apicurio's](avro.md#apicurios-converter)"),
+    Setting::new("registry.global_ids", Boolean, Value("false"),
+        "Whether that is Apicurio's global id, instead of the id of the schema's content"),
     Setting::new("registry.timeout", Duration(SECOND, DAY), Value("10s"),
         "How long a request may take before it is tried again"),
 

@@ -17,9 +17,10 @@ const SUBJECTS: [(&str, &str); 3] = [
 const CLOUD_EVENTS: &str = "cloudevents";
 const PROTOBUF: &str = "protobuf";
 const JSON_SCHEMA: &str = "json-schema-registry";
-const CONVERTERS: [(&str, &str); 17] = [
+const CONVERTERS: [(&str, &str); 18] = [
     ("org.apache.kafka.connect.json.JsonConverter", "json"),
     ("io.confluent.connect.avro.AvroConverter", AVRO),
+    ("io.apicurio.registry.utils.converter.AvroConverter", AVRO),
     ("io.confluent.connect.protobuf.ProtobufConverter", PROTOBUF),
     ("io.confluent.connect.json.JsonSchemaConverter", JSON_SCHEMA),
     ("org.apache.kafka.connect.storage.StringConverter", "string"),
@@ -61,9 +62,19 @@ pub(super) fn translate(state: &mut Translation) -> bool {
     name_modes(state, !sides_in(&[AVRO]).is_empty());
     decimal_formats(state, &sides_in(&["json", "json-schemas", JSON_SCHEMA]));
     protobuf_nulls(state, &sides_in(&[PROTOBUF]));
-    if !with_registry.is_empty() {
-        registry(state, &with_registry);
-        versions(state, &with_registry);
+    let is_apicurio =
+        |side: &&str| state.connector.has(&option(state, side, "apicurio.registry.url"));
+    let (apicurio, confluent): (Vec<_>, Vec<_>) =
+        with_registry.iter().copied().partition(is_apicurio);
+    if confluent.is_empty() && !apicurio.is_empty() {
+        super::apicurio::translate(state, &apicurio);
+    } else if !confluent.is_empty() {
+        for side in apicurio {
+            let why = "keys and values would have the same registry and the same kind of id";
+            state.connector.refuse(&format!("{side}.converter"), why);
+        }
+        registry(state, &confluent);
+        versions(state, &confluent);
     }
     [key, value] != ["json"; 2]
 }
@@ -212,7 +223,7 @@ fn registry(state: &mut Translation, sides: &[&str]) {
 }
 
 /// `login` is `user:password`, of which either half or the whole may be a reference.
-fn registry_login(state: &mut Translation, name: &str, login: &str) {
+pub(super) fn registry_login(state: &mut Translation, name: &str, login: &str) {
     let whole = state.connector.parse(name, login).only_references();
     let mut depth = 0;
     let colon = login.find(|c| {

@@ -140,7 +140,7 @@ const RECORDS: MappingRows = &[
 #[rustfmt::skip]
 const CONVERTERS: MappingRows = &[
     ("key.converter value.converter *.schemas.enable",
-        Becomes("`[records]` `format`, `key_format`, for `JsonConverter` (with schemas by default), `StringConverter`, `ByteArrayConverter`, and Confluent's converters for Avro, Protobuf and JSON Schema. `CloudEventsConverter` becomes `envelope`. Any other must be accepted")),
+        Becomes("`[records]` `format`, `key_format`, for `JsonConverter` (with schemas by default), `StringConverter`, `ByteArrayConverter`, Apicurio's `AvroConverter`, and Confluent's converters for Avro, Protobuf and JSON Schema. `CloudEventsConverter` becomes `envelope`. Any other must be accepted")),
     ("*.schema.registry.url", Becomes("`registry.url`")),
     ("*.basic.auth.user.info *.basic.auth.credentials.source",
         Becomes("`[registry]` `user`, `password`, from `REGISTRY_USER` and `REGISTRY_PASSWORD` unless they are references")),
@@ -159,6 +159,17 @@ const CONVERTERS: MappingRows = &[
     ("*.auto.register.schemas *.use.latest.version", Becomes("`[registry]` `versions`, `key_versions`")),
     ("*.optional.for.nullables *.wrapper.for.nullables", Becomes("`records.protobuf_nulls`")),
     ("*.object.additional.properties *.latest.compatibility.strict", Unneeded("binwake goes by the subject's versions")),
+    ("*.apicurio.registry.url *.apicurio.*auth.username *.apicurio.*auth.password *.apicurio.*auth.client.* *.apicurio.*token.endpoint \
+      *.apicurio.*store.location *.apicurio.*store.password",
+        Becomes("`registry.url`, and the login and the key stores under `[registry]`")),
+    ("*.apicurio.registry.headers.enabled *.apicurio.registry.as-confluent *.apicurio.registry.id-handler *.apicurio.registry.use-id",
+        Becomes("`[registry]` `id_in`, `global_ids`, with the defaults of the release that the URL names")),
+    ("*.apicurio.registry.auto-register *.apicurio.registry.find-latest", Becomes("`registry.versions`")),
+    ("*.apicurio.registry.artifact-resolver-strategy", Becomes("Nothing, for `TopicIdStrategy`. Any other must be accepted")),
+    ("*.apicurio.use-id *.apicurio.registry.auto-register.if-exists *.apicurio.registry.check-period-ms *.apicurio.registry.retry-* *.apicurio.registry.dereference-schema *.apicurio.*store.type",
+        Unneeded("it changes nothing in the records")),
+    ("*.apicurio.*auth.*", Lacking(&[], "set the registry's login under [registry] by hand")),
+    ("*.apicurio.*ssl.* *.apicurio.registry.tls.*", Lacking(&[], "set the registry's certificates under [registry] by hand")),
     ("*.serializer.type", Differs(&["json"], "CloudEvents and their data would be JSON")),
     ("*.extension.attributes.enable", Lacking(&["true"], "CloudEvents have the extension attributes")),
     ("*.converter.metadata.source *.opentelemetry.tracing.attributes.enable",

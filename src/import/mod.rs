@@ -5,6 +5,7 @@
 //! what becomes of every known property, here and in docs/reference/import.md,
 //! and `exceptions` when it does not.
 
+mod apicurio;
 mod client;
 mod connector;
 mod draft;

@@ -10,6 +10,7 @@ mod held;
 mod index_row;
 mod label;
 mod limits;
+mod moved_ids;
 mod notice;
 mod number;
 mod position;
@@ -35,6 +36,7 @@ pub(crate) use index_row::{
     ANY_HASH, IndexQuery, IndexRecord, IndexRow, IndexUpkeep, NULL_HASH, RowState,
 };
 pub(crate) use limits::{FRAMING_BYTES, advised_record_limit, request_limit_advice};
+pub(crate) use moved_ids::{IdPlace, MOVED_ID_BYTES, MovedIds};
 pub(crate) use notice::{DdlTarget, EventCounts, SchemaChange};
 pub(crate) use number::{
     ShortestDigits, Unscaled, hex, write_integer, write_padded, write_with_point,

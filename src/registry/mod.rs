@@ -1,7 +1,9 @@
 //! A schema registry with Confluent's API. Every call that is not answered from memory blocks.
 
+mod apicurio;
 mod client;
 mod login;
+mod references;
 mod rejection;
 mod unpack;
 
@@ -15,6 +17,7 @@ pub(crate) use unpack::Unpacker;
 use crate::config::{self, RecordFormat, Subjects, Versions};
 use crate::format::{RegistrySchema, Wanted};
 use crate::model::Fault;
+use apicurio::GlobalIds;
 use client::{Client, Response};
 
 const NO_SUCH_SUBJECT: u32 = 40401;
@@ -67,7 +70,8 @@ struct Registered {
 }
 
 enum Search {
-    Found(Registered),
+    /// With its number in the subject.
+    Found(Registered, Option<u64>),
     /// With those of the subject's versions that the next one depends on, the latest first.
     Missing(Vec<String>),
 }
@@ -76,13 +80,15 @@ enum Search {
 #[derive(Default)]
 pub(crate) struct Registry {
     client: Option<Client>,
+    global_ids: Option<GlobalIds>,
     ids: Mutex<HashMap<(String, String), Registered>>,
 }
 
 impl Registry {
     /// Reads the certificates, and sends nothing yet.
     pub(crate) fn open(settings: &config::RegistrySettings) -> Result<Self, Fault> {
-        Ok(Self { client: Some(Client::new(settings)?), ..Self::default() })
+        let (client, global_ids) = (Some(Client::new(settings)?), GlobalIds::open(settings)?);
+        Ok(Self { client, global_ids, ..Self::default() })
     }
 
     /// Asks for a subject's versions, to see that this is a registry and that it lets us in.
@@ -104,15 +110,33 @@ impl Registry {
 
     /// Looks first, so that a schema that is there already needs no right to write.
     pub(crate) fn register(&self, version: &Version) -> Result<u32, Fault> {
-        let given = self.client.as_ref().map(|client| match search(client, version)? {
-            Search::Found(registered) => Ok(registered),
-            Search::Missing(earlier) => add(client, version, &earlier),
-        });
+        let given = self.client.as_ref().map(|client| self.find_or_add(client, version));
         let (given, name, mut ids) = (given.transpose()?, version.name(), self.ids());
         let (id, text, kind) = (ids.len() as u32 + 1, name.1.clone(), version.schema.kind());
         let registered = ids.entry(name).or_insert(given.unwrap_or(Registered { id, text, kind }));
         version.schema.bind(registered.id, &registered.text);
         Ok(registered.id)
+    }
+
+    fn find_or_add(&self, client: &Client, version: &Version) -> Result<Registered, Fault> {
+        let (mut registered, number) = match search(client, version)? {
+            Search::Found(registered, number) => (registered, number),
+            Search::Missing(earlier) => (add(client, version, &earlier)?, None),
+        };
+        if let Some(global_ids) = &self.global_ids {
+            let number = match number {
+                Some(number) => number,
+                None => {
+                    let path = format!("/subjects/{}", version.subject);
+                    let answer =
+                        client.request(&path, Some(&json!({ "schema": registered.text })))?;
+                    let asked = format!("the request for subject {}", version.subject);
+                    answer.body["version"].as_u64().ok_or_else(|| answer.unexpected(&asked))?
+                }
+            };
+            registered.id = global_ids.of(&version.subject, number)?;
+        }
+        Ok(registered)
     }
 
     /// Fails as [`Self::register`] would where it may add no version, and changes nothing.
@@ -136,9 +160,12 @@ impl Registry {
             let found = ids.values().find(|known| known.id == id);
             return Ok(found.map(|it| (it.text.clone(), format(Some(it.kind)))));
         };
+        if let Some(global_ids) = &self.global_ids {
+            return Ok(global_ids.schema(id)?.map(|text| (text, Some(RecordFormat::Avro))));
+        }
         let answer = client.request(&format!("/schemas/ids/{id}"), None)?;
-        match answer.body["schema"].as_str() {
-            Some(schema) => Ok(Some((schema.into(), format(answer.body["schemaType"].as_str())))),
+        match references::whole_text(client, &answer)? {
+            Some(schema) => Ok(Some((schema, format(answer.body["schemaType"].as_str())))),
             None if answer.status == 404 => Ok(None),
             None => Err(answer.unexpected(&format!("the request for schema {id}"))),
         }
@@ -164,7 +191,9 @@ fn search(client: &Client, version: &Version) -> Result<Search, Fault> {
         let answer = client.request(&path, Some(&json!({ "schema": text })))?;
         return match id_in(&answer) {
             _ if is_from_another_context(&answer) => Ok(Search::Missing(Vec::new())),
-            Some(id) => Ok(Search::Found(Registered { id, text, kind })),
+            Some(id) => {
+                Ok(Search::Found(Registered { id, text, kind }, answer.body["version"].as_u64()))
+            }
             None if matches!(answer.status, 404 | 409 | 422) => Ok(Search::Missing(Vec::new())),
             None => Err(answer.unexpected(&format!("a schema for subject {subject}"))),
         };
@@ -179,10 +208,10 @@ fn search(client: &Client, version: &Version) -> Result<Search, Fault> {
     let mut earlier = Vec::new();
     for number in numbers.into_iter().rev() {
         let answer = client.request(&format!("{path}/versions/{number}"), None)?;
-        let found = id_in(&answer).zip(answer.body["schema"].as_str().map(str::to_owned));
+        let found = id_in(&answer).zip(references::whole_text(client, &answer)?);
         let (id, text) = found.ok_or_else(|| unexpected(&answer))?;
         if schema.fits(&text, wanted) {
-            return Ok(Search::Found(Registered { id, text, kind }));
+            return Ok(Search::Found(Registered { id, text, kind }, Some(number)));
         }
         earlier.push(text);
     }

@@ -19,7 +19,7 @@ use crate::engine::{Answer, Batch, News, Opened, Order, SinkQuestion};
 use crate::kafka::TopicScanner;
 use crate::kafka::state::{Mailbox, StateWriter};
 use crate::metrics::Metrics;
-use crate::model::{Fault, Records, TopicKind};
+use crate::model::{Fault, MOVED_ID_BYTES, Records, TopicKind};
 use crate::registry::Registry;
 use crate::state::{Producers, State, Stop, TopicUuids};
 
@@ -52,6 +52,8 @@ struct Attempt {
     producers: Producers,
     readings: TopicReadings,
     index: Option<CascadeIndex>,
+    /// By `TopicId`, where ids are moved: whether its records can have any.
+    has_ids: Vec<bool>,
 }
 
 const OUT_OF_TURN: &str = "the engine reaches, fences, claims and opens the sink in that order";
@@ -130,7 +132,7 @@ impl KafkaSink {
                  the property batch.size below that limit",
             ));
         }
-        Ok(Some(limit))
+        Ok(Some(limit.saturating_sub(self.config.moved_ids().map_or(0, |_| MOVED_ID_BYTES))))
     }
 
     async fn topic_ends(&mut self, topic: String) -> Result<Vec<i64>, Fault> {
@@ -149,7 +151,12 @@ impl KafkaSink {
         self.attempt.index.get_or_insert_with(|| CascadeIndex::new(&self.config))
     }
 
-    async fn send(&mut self, batch: Batch) -> Result<Records, Fault> {
+    async fn send(&mut self, mut batch: Batch) -> Result<Records, Fault> {
+        if let Some(ids) = self.config.moved_ids() {
+            let (has_ids, identity) = (&mut self.attempt.has_ids, &self.config.identity);
+            has_ids.extend(batch.new_topics.iter().map(|topic| *topic != identity.index_topic()));
+            ids.move_out(&mut batch.records, |record| has_ids[record.topic.0 as usize]);
+        }
         let thread = self.attempt.thread.as_mut().expect(OUT_OF_TURN);
         self.metrics.queued(&batch.records);
         thread.send(batch).await.map(|()| thread.spare_records())

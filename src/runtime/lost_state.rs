@@ -109,8 +109,10 @@ pub(crate) fn refuse_earlier_rows(
     if existing.is_empty() {
         return Ok(());
     }
-    let (mut scanner, state_topic) =
-        (TopicScanner::new(cluster(config)?)?, config.identity.state_topic());
+    let (mut scanner, state_topic) = (
+        TopicScanner::new(cluster(config)?)?.moving_back(config.moved_ids()),
+        config.identity.state_topic(),
+    );
     let is_transactional = config.kafka.delivery == Delivery::ExactlyOnce;
     let producer = match writer {
         Some(writer) => writer.earlier_producer(),

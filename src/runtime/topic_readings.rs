@@ -184,7 +184,7 @@ fn read(
                     &SpoolSettings::of(config).directory,
                     Arc::clone(&order.reader),
                 ),
-                scanner: TopicScanner::new(cluster(config)?)?,
+                scanner: TopicScanner::new(cluster(config)?)?.moving_back(config.moved_ids()),
                 unpacker: Unpacker::new(registry.unwrap_or_default().into(), config),
                 is_sole_writer: order.is_sole_writer,
                 unread: Default::default(),

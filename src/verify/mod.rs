@@ -60,7 +60,7 @@ pub(crate) fn verify(
         notes.push(ReportNote { about: "never_ran", text: text.into() });
     }
 
-    let scanner = TopicScanner::new(cluster(config)?)?;
+    let scanner = TopicScanner::new(cluster(config)?)?.moving_back(config.moved_ids());
     let executed = end.gtids.clone();
     let others = OtherPipelines::find(config, end)?;
     let mut producers = state.producers.take().unwrap_or_default();

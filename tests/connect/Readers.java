@@ -1,12 +1,14 @@
 // Reads records as other projects' consumers do. Each line of standard input is a reader's name and
 // a value, and gets a line with what that reader finds in it.
 
+import io.apicurio.registry.serde.avro.AvroKafkaDeserializer;
 import io.cloudevents.jackson.JsonFormat;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
+import java.util.Base64;
 import java.util.List;
 import java.util.Map;
 import java.util.StringJoiner;
@@ -21,6 +23,7 @@ import org.apache.flink.table.api.DataTypes;
 import org.apache.flink.table.data.GenericRowData;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.types.DataType;
+import org.apache.kafka.common.header.internals.RecordHeaders;
 
 public class Readers {
   static final DataType BIRDS =
@@ -47,8 +50,25 @@ public class Readers {
     for (String line; (line = in.readLine()) != null; ) {
       String[] parts = line.split(" ", 2);
       byte[] value = parts[1].getBytes(StandardCharsets.UTF_8);
-      out.println(parts[0].equals("cloudevents") ? event(value) : changes(flink.get(parts[0]), value));
+      out.println(
+          switch (parts[0]) {
+            case "cloudevents" -> event(value);
+            case "apicurio" -> avro(parts[1].split(" "));
+            default -> changes(flink.get(parts[0]), value);
+          });
     }
+    // The registry's client keeps threads.
+    System.exit(0);
+  }
+
+  // Takes the registry's URL, "key" or "value", the bytes, and each header's name and bytes.
+  static String avro(String[] words) {
+    var base64 = Base64.getDecoder();
+    var headers = new RecordHeaders();
+    for (int at = 3; at < words.length; at += 2) headers.add(words[at], base64.decode(words[at + 1]));
+    var deserializer = new AvroKafkaDeserializer<Object>();
+    deserializer.configure(Map.of("apicurio.registry.url", words[0]), words[1].equals("key"));
+    return deserializer.deserialize("topic", headers, base64.decode(words[2])).toString();
   }
 
   static String changes(DeserializationSchema<RowData> format, byte[] value) throws Exception {

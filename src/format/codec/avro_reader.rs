@@ -53,8 +53,10 @@ impl Datums for AvroReader {
 }
 
 impl AvroReader {
+    /// The schemas of the records that it names may come before it.
     pub(super) fn new(schema: &str) -> Option<Self> {
-        Self::of(&serde_json::from_str(schema).ok()?, "", &mut HashMap::new())
+        let (all, mut named) = (serde_json::Deserializer::from_str(schema), HashMap::new());
+        all.into_iter().try_fold(None, |_, it| Self::of(&it.ok()?, "", &mut named).map(Some))?
     }
 
     /// Whether `other` finds the same fields and values in each datum of this schema.

@@ -25,7 +25,7 @@ use walk::{WalkError, Wanted, end_of};
 
 use super::fetcher::{Fetch, Fetcher, Isolation, damaged};
 use super::{BatchHeaders, Cluster, Topics};
-use crate::model::Fault;
+use crate::model::{Fault, MovedIds};
 
 /// How long a transaction that is open at the start of a scan gets to end.
 pub(super) const MARKER_PATIENCE: Duration = Duration::from_secs(2);
@@ -45,12 +45,18 @@ pub(crate) struct TopicScanner {
     pub batches: BatchHeaders,
     fetcher: Fetcher,
     decompressor: Decompressor,
+    moved_ids: Option<MovedIds>,
 }
 
 impl TopicScanner {
     pub(crate) fn new(cluster: Cluster) -> Result<Self, Fault> {
         let (batches, fetcher) = (BatchHeaders::new(&cluster)?, Fetcher::new(&cluster, PATIENCE)?);
-        Ok(Self { batches, fetcher, decompressor: Decompressor::default() })
+        Ok(Self { batches, fetcher, decompressor: Decompressor::default(), moved_ids: None })
+    }
+
+    /// For the topics of tables.
+    pub(crate) fn moving_back(self, moved_ids: Option<MovedIds>) -> Self {
+        Self { moved_ids, ..self }
     }
 
     /// By partition, from the first offset to the high watermark. Empty if there is no such topic.
@@ -159,6 +165,16 @@ impl TopicScanner {
         let Wanted { partition, end, is_decided, .. } = *wanted;
         let isolation =
             if is_decided { Isolation::ReadCommitted } else { Isolation::ReadUncommitted };
+        let mut moving_back;
+        let visit: &mut dyn FnMut(Seen<'_>) -> Result<(), Fault> = match self.moved_ids {
+            None => visit,
+            Some(ids) => {
+                let mut buffers = Default::default();
+                moving_back =
+                    move |seen: Seen<'_>| seen.with_ids_moved_back(ids, &mut buffers, visit);
+                &mut moving_back
+            }
+        };
         let from = |offset| Fetch { partition, offset, most_bytes: FETCH_BYTES, isolation };
         let (mut next, mut stall) = (wanted.at_or_after(0), None);
         while next < end {

@@ -7,7 +7,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 
 use super::batch::{BadBatch, BatchHeader, batches_in, damaged, first_header};
 use super::codec::Decompressor;
-use crate::model::Fault;
+use crate::model::{Fault, MovedIds};
 
 pub(crate) struct Seen<'a> {
     pub partition: i32,
@@ -25,6 +25,22 @@ pub(crate) struct Seen<'a> {
 impl Seen<'_> {
     pub(crate) fn retry_count(&self) -> Option<&[u8]> {
         first_header(self.headers, "RetryCount")
+    }
+
+    pub(super) fn with_ids_moved_back(
+        &self,
+        ids: MovedIds,
+        [key, value]: &mut [Vec<u8>; 2],
+        visit: &mut dyn FnMut(Seen<'_>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let parts = [(self.key, ids.places[0], key), (self.value, ids.places[1], value)];
+        let [key, value] = parts.map(|(part, place, buffer)| match part.zip(place) {
+            Some((part, place)) => {
+                Some(place.move_back(part, |name| first_header(self.headers, name), buffer))
+            }
+            None => part,
+        });
+        visit(Seen { key, value, ..*self })
     }
 }
 

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{numbered, repaired};
-use crate::support::{Outcome, Pipeline, Record, Registry};
+use crate::support::{Outcome, Pipeline, Record, Registry, read_by, unique};
+use crate::verify::Report;
 
 const BIRDS: &str =
     "CREATE TABLE birds (id INT PRIMARY KEY, name VARCHAR(9), town VARCHAR(9), n INT);
@@ -102,4 +103,53 @@ fn a_pipeline_that_may_not_register_uses_the_versions_that_fit() {
         pipeline.run(&["--until-caught-up"]).exits(1).says(&[&subject, "registers none"]);
         assert_eq!((pipeline.records("birds").len(), registry.versions(&subject).len()), (1, 1));
     }
+}
+
+#[test]
+fn apicurios_own_deserializer_reads_its_wire_formats_also_after_repairs() {
+    let registry = Registry::shared();
+    // One schema in two subjects has two global ids, so that those differ from the others.
+    for subject in [unique("twice"), unique("twice")] {
+        registry.register(&subject, &json!({"schema": r#""long""#}));
+    }
+    let (api, mut inputs) = (registry.url().replace("ccompat/v6", "registry/v2"), Vec::new());
+    let base64 =
+        |bytes: &Option<Vec<u8>>| base64_simd::STANDARD.encode_to_string(bytes.as_ref().unwrap());
+    for (place, first_bytes) in [("header", &[2][..]), ("8-bytes", &[0; 5])] {
+        let own = format!("registry.global_ids = true\nregistry.id_in = '{place}'");
+        let pipeline = repaired(&format!("{}\n{own}", settings(&registry, "avro")), numbered);
+        let delete = pipeline.records("birds").into_iter().rfind(|it| it.value.is_some()).unwrap();
+        assert!(delete.key.as_ref().unwrap().starts_with(first_bytes), "{:?}", delete.key);
+        let headers =
+            delete.headers.iter().map(|(name, value)| format!(" {name} {}", base64(value)));
+        let headers = String::from_iter(headers);
+        for (part, bytes) in [("key", &delete.key), ("value", &delete.value)] {
+            inputs.push(("apicurio", format!("{api} {part} {}{headers}", base64(bytes))));
+        }
+    }
+    for read in read_by(&inputs).chunks(2) {
+        assert_eq!(read[0], r#"{"id": 1}"#);
+        assert!(read[1].starts_with(r#"{"before": {"id": 1, "name": "wren","#), "{}", read[1]);
+    }
+}
+
+#[test]
+fn a_version_that_refers_to_another_subject_is_used_and_read() {
+    let registry = Registry::shared();
+    let pipeline = Pipeline::new(BIRDS).with_toml(&settings(&registry, "avro"));
+    let pipeline =
+        pipeline.with("registry.versions", "latest").with("registry.key_versions", "register");
+    let found = Outcome::of(&mut pipeline.command("check", &[])).exits(3).stdout;
+    let request = found.split_once("and start again: ").expect(&found).1.lines().next().unwrap();
+    let mut schema: Value =
+        request.parse::<Value>().unwrap()["schema"].as_str().unwrap().parse().unwrap();
+    let (name, part) = ("io.debezium.connector.mysql.Source", unique("source"));
+    let source = std::mem::replace(&mut schema["fields"][2]["type"], name.into());
+    registry.register(&part, &json!({"schema": source.to_string()}));
+    let references = json!([{"name": name, "subject": part, "version": 1}]);
+    let request = json!({"schema": schema.to_string(), "references": references});
+    let id = registry.register(&format!("{}-value", pipeline.topic("birds")), &request);
+    pipeline.catch_up();
+    assert_eq!(id_of(&pipeline.records("birds")[0].value), id);
+    Report::of(&pipeline).lists(&[]);
 }

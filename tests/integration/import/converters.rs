@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{file, import};
 
+const APICURIO: &str = "io.apicurio.registry.utils.converter.AvroConverter";
 const PROTOBUF: &str = "io.confluent.connect.protobuf.ProtobufConverter";
 const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
 const URL: &str = "http://127.0.0.1:1";
@@ -55,6 +56,23 @@ fn each_becomes_its_format() {
                 ".data.serializer.type": "json", ".json.schemas.enable": false,
             }),
             json!({"records": {"envelope": "cloudevents", "format": "json", "key_format": "string"}}),
+        ),
+        (
+            json!({"": STRING}),
+            json!({
+                "": APICURIO, ".apicurio.registry.url": format!("{URL}/apis/registry/v2"),
+                ".apicurio.registry.auto-register": true, ".apicurio.registry.find-latest": true,
+                ".apicurio.auth.username": "ann", ".apicurio.auth.password": super::PASSWORD,
+            }),
+            json!({"records": {"format": "avro"}, "registry": {
+                "url": format!("{URL}/apis/ccompat/v7"), "id_in": "header", "global_ids": true,
+                "versions": null, "password": "{{ env.REGISTRY_PASSWORD }}",
+            }}),
+        ),
+        (
+            json!({"": STRING}),
+            json!({"": APICURIO, ".apicurio.registry.url": format!("{URL}/apis/registry/v3")}),
+            json!({"registry": {"id_in": null, "global_ids": null, "versions": "existing"}}),
         ),
     ] {
         let file = file(import(converters(key, value), &[]));
