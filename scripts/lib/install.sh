@@ -13,6 +13,11 @@ install_kind() {
     mysql-5.7) once "$package" conda_install "mysql=$version" ;;
     mysql-*) once "$package" conda_install "mysql-server=$version" "mysql-client=$version" ;;
     mariadb) once "$package" unpack_mariadb ;;
+    mariadb-11) once "$package" unpack_newest_mariadb ;;
+    kafka-0.11)
+      need_java
+      once "$package" fetch_oldest_kafka
+      ;;
     kafka)
       need_java
       once "$package" fetch_kafka
@@ -45,6 +50,19 @@ fetch_jars() {
 }
 
 fetch_kafka() { fetch_jars "Kafka ${versions[kafka]}" pom.xml "$1" -Dkafka.version="${versions[kafka]}"; }
+
+fetch_oldest_kafka() {
+  local version=${versions[kafka-0.11]}
+  fetch_jars "Kafka $version" oldest-kafka.xml "$1" -Dkafka.version="$version"
+}
+
+# compiled CLASS KIND: prints the folder of that class from scripts/servers, built with the kind's jars.
+compiled() {
+  local folder
+  folder=classes/$1-$(cksum <"$settings/$1.java" | cut -d' ' -f1)
+  once "$folder" javac -J-XX:TieredStopAtLevel=1 -proc:none -cp "$cache/$(package_of "$2")/libs/*" "$settings/$1.java" -d
+  echo "$cache/$folder"
+}
 
 # java_with NAME WHAT ARGUMENT...: becomes a JVM that has the jars of NAME.xml, so that the caller holds the JVM's own pid.
 java_with() {
@@ -100,6 +118,27 @@ unpack_mariadb() {
   unpack_packages "${packages[@]}" "${libraries[@]}" "$1"
 }
 
+# From Debian 13, with all its libraries. Each program is then started by that release's loader.
+unpack_newest_mariadb() {
+  local keyring=/usr/share/keyrings/debian-archive-keyring.gpg libraries program loader
+  local packages=(mariadb-server-core mariadb-server mariadb-client-core)
+  [[ -e $keyring ]] || die "MariaDB ${versions[mariadb-11]} comes from Debian's packages, and $keyring is missing.
+  Install the package debian-archive-keyring, or start a Docker engine: sudo systemctl start docker"
+  echo "deb [signed-by=$keyring] http://deb.debian.org/debian trixie main" >"$1.list"
+  read_package_lists "MariaDB ${versions[mariadb-11]}" "$1" \
+    -o "Dir::Etc::SourceList=$1.list" -o Dir::Etc::SourceParts=- -o Dir::State::status=/dev/null
+  mapfile -t libraries < <(apt-get "${apt[@]:1}" --simulate --no-install-recommends install "${packages[0]}" "${packages[2]}" |
+    grep -oP '^Inst \K(lib|zlib)\S*')
+  unpack_packages "${packages[@]}" "${libraries[@]}" "$1"
+  rm "$1.list"
+  loader=$(echo "$1/usr/lib/$(uname -m)-linux-gnu"/ld-linux*)
+  for program in "$1"/usr/{sbin/mariadbd,bin/{mariadb,my_print_defaults,resolveip}}; do
+    mv "$program" "$program.real"
+    printf '#!/usr/bin/env bash\nexec %q --library-path %q %q "$@"\n' "$loader" "${loader%/*}" "$program.real" >"$program"
+    chmod +x "$program"
+  done
+}
+
 unpack_promtool() {
   have apt-get || die "the metrics are tested with promtool, and neither it nor apt-get is on PATH.
   It comes with Prometheus: https://prometheus.io/download/"
@@ -123,12 +162,12 @@ unpack_chromium() {
   echo "<fontconfig><dir>$1/usr/share/fonts</dir><cachedir>$1/fonts</cachedir></fontconfig>" >"$1/fonts.conf"
 }
 
-# read_package_lists NAME DIR: sets $apt to options that keep apt inside DIR, so it needs no root.
+# read_package_lists NAME DIR [OPTION...]: sets $apt to options that keep apt inside DIR, so it needs no root.
 read_package_lists() {
   say "Installing $1 into $2"
   rm -rf "$2"
   mkdir -p "$2"/apt/{lists/partial,cache}
-  apt=(-qq -o "Dir::State::lists=$2/apt/lists" -o "Dir::Cache=$2/apt/cache" -o "APT::Sandbox::User=$(id -un)")
+  apt=(-qq -o "Dir::State::lists=$2/apt/lists" -o "Dir::Cache=$2/apt/cache" -o "APT::Sandbox::User=$(id -un)" "${@:3}")
   apt-get "${apt[@]}" update || die "apt-get could not read the package lists; the reason is above"
 }
 

@@ -25,7 +25,12 @@ use_backend() {
   [[ $1 != docker ]] || source "$root/scripts/lib/docker.sh"
 }
 
+# No image has the oldest Kafka, or the class of a topic policy.
 choose_backend() {
+  if [[ ${kind:-} == kafka-0.11 || ${extra[*]:-} == *policy.class.name=* ]]; then
+    echo process
+    return
+  fi
   case ${BINWAKE_STACK_BACKEND:-} in
     docker | process) echo "$BINWAKE_STACK_BACKEND" ;;
     '') if docker compose version >/dev/null 2>&1 && docker info >/dev/null 2>&1; then echo docker; else echo process; fi ;;
@@ -54,7 +59,7 @@ kafka_uuid() { echo "b$(head -c 16 /dev/urandom | base64 | tr '+/' '-_' | cut -c
 # Stores the description that the options of `start` have set.
 create() {
   local count=1 node
-  [[ $kind != kafka ]] || count=$((size * 3))
+  [[ $kind != kafka* ]] || count=$((size * 3))
   [[ $kind/$secured != kafka/yes ]] || count=5
   for node in $(seq "$size"); do mkdir -p "$dir/$node"; done
   [[ $secured == no ]] || make_certificates
@@ -77,6 +82,10 @@ broker_list() {
 }
 
 start_broker() {
+  if [[ $kind == kafka-0.11 ]]; then
+    launch_oldest_kafka "listeners=PLAINTEXT://$(broker_list)" "zookeeper.connect=127.0.0.1:$(port_of 1 2)" "${extra[@]}"
+    return
+  fi
   local voters='' node properties=()
   for node in $(seq "$size"); do voters+=,$node@$(peer_address "$name" "$node" "$(port_of "$node" 2)" 9093); done
   local listeners
@@ -112,7 +121,7 @@ start_mysql() {
 as_root() { mysql_client --user=root --default-character-set=utf8mb4 --comments "$@"; }
 
 answers() {
-  if [[ $kind == kafka ]]; then
+  if [[ $kind == kafka* ]]; then
     [[ $(node_log "$1") == *'Kafka Server started'* ]]
   else
     as_root --connect-timeout=5 --execute 'DO 0' </dev/null >/dev/null 2>&1
@@ -132,10 +141,10 @@ await_node() {
 follow_source() {
   local address word=SOURCE change='CHANGE REPLICATION SOURCE' start='START REPLICA' more=', GET_SOURCE_PUBLIC_KEY = 1'
   address=$(load "$replica_of" && peer_address "$name" 1 "${ports[0]}" 3306)
-  if [[ $kind == mysql-5.7 || $kind == mariadb ]]; then word=MASTER change='CHANGE MASTER' start='START SLAVE' more=''; fi
+  if [[ $kind == mysql-5.7 || $kind == mariadb* ]]; then word=MASTER change='CHANGE MASTER' start='START SLAVE' more=''; fi
   case $kind/$gtid in
-    mariadb/on) more+=', MASTER_USE_GTID = slave_pos' ;;
-    mariadb/off) more+=', MASTER_USE_GTID = no' ;;
+    mariadb*/on) more+=', MASTER_USE_GTID = slave_pos' ;;
+    mariadb*/off) more+=', MASTER_USE_GTID = no' ;;
     */on) more+=", ${word}_AUTO_POSITION = 1" ;;
   esac
   as_root <<<"$change TO ${word}_HOST = '${address%:*}', ${word}_PORT = ${address#*:}, ${word}_CONNECT_RETRY = 1,
@@ -157,7 +166,7 @@ bring_up() {
       stopped)
         prepare "$kind"
         rm -f "$dir/$node/answered"
-        if [[ $kind == kafka ]]; then start_broker "$node"; else start_mysql; fi
+        if [[ $kind == kafka* ]]; then start_broker "$node"; else start_mysql; fi
         ;;
     esac
     [[ -e $dir/$node/answered ]] || waiting+=("$node")
@@ -166,7 +175,7 @@ bring_up() {
     await_node "$node"
     touch "$dir/$node/answered"
   done
-  [[ $kind == kafka || -e $dir/provisioned ]] || provision_mysql
+  [[ $kind == kafka* || -e $dir/provisioned ]] || provision_mysql
 }
 
 # describe [FIELD]: the instance as one line of JSON, or one field of it as plain text.
@@ -175,7 +184,7 @@ describe() {
   for node in "${nodes[@]}"; do states+=("$(node_state "$node")"); done
   fields=(name "$name" kind "$kind" backend "$backend" dir "$dir"
     state "$(printf '%s\n' "${states[@]}" | sort -u | paste -sd,)")
-  if [[ $kind == kafka ]]; then
+  if [[ $kind == kafka* ]]; then
     fields+=(brokers "$(broker_list)")
   else
     fields+=(host 127.0.0.1 port "${ports[0]}" server_id "${ports[0]}" gtid "$gtid" user "$user" password "$password")

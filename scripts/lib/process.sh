@@ -73,10 +73,12 @@ find_mysql() {
   base=$cache/$(package_of "$kind")
   server=("$base/bin/mysqld")
   client=("$base/bin/mysql")
-  if [[ $kind == mariadb ]]; then
+  if [[ $kind == mariadb* ]]; then
     local triplet
     triplet=$(uname -m)-linux-gnu
     local libraries=LD_LIBRARY_PATH=$base/usr/lib/$triplet:$base/lib/$triplet
+    # This one has a C library of its own, which no other program may get.
+    [[ $kind != mariadb-11 ]] || libraries=LD_LIBRARY_PATH=
     base=$base/usr
     server=(env "$libraries" "$base/sbin/mariadbd")
     client=(env "$libraries" "$base/bin/mariadb")
@@ -90,7 +92,7 @@ find_mysql() {
 # initialise_mysql ARGUMENT... DIR
 initialise_mysql() {
   local home=${*: -1} initialise=("${server[@]}" --initialize-insecure)
-  if [[ $kind == mariadb ]]; then
+  if [[ $kind == mariadb* ]]; then
     initialise=("${server[@]:0:2}" "$base/bin/mariadb-install-db" "${server[@]:3}"
       --auth-root-authentication-method=normal --skip-test-db --force)
   fi
@@ -163,17 +165,31 @@ copy_kafka_data() {
   printf '%s\n' version=1 "node.id=$1" "cluster.id=$cluster_id" "directory.id=$(kafka_uuid)" >"$home/data/meta.properties"
 }
 
-# launch_kafka NODE PROPERTY...
-launch_kafka() {
-  local home=$dir/$1 jvm=("${light_jvm[@]}" -Xms128m -Xmx768m)
-  [[ $full_jit == no ]] || jvm=("${full_jvm[@]}")
+# write_kafka_properties NODE PROPERTY...
+write_kafka_properties() {
   {
     awk -F= '/^KAFKA_/ { key = tolower(substr($1, 7)); gsub("_", ".", key); print key substr($0, length($1) + 1) }' \
       "$settings/kafka.env"
-    printf '%s\n' "log.dirs=$home/data" "${@:2}"
-  } >"$home/server.properties"
+    printf '%s\n' "log.dirs=$dir/$1/data" "${@:2}"
+  } >"$dir/$1/server.properties"
+}
+
+# launch_oldest_kafka PROPERTY...
+launch_oldest_kafka() {
+  write_kafka_properties 1 inter.broker.listener.name=PLAINTEXT listener.security.protocol.map=PLAINTEXT:PLAINTEXT "$@"
+  detach 1 java "${light_jvm[@]}" -Xmx512m -Dzookeeper.forceSync=no \
+    -cp "$cache/$(package_of "$kind")/libs/*:$(compiled OldestKafka "$kind")" OldestKafka "$dir/1/server.properties"
+}
+
+# launch_kafka NODE PROPERTY...
+launch_kafka() {
+  local home=$dir/$1 jvm=("${light_jvm[@]}" -Xms128m -Xmx768m) classes
+  [[ $full_jit == no ]] || jvm=("${full_jvm[@]}")
+  classes=$(kafka_class_path)
+  [[ $* != *policy.class.name=* ]] || classes+=:$(compiled TopicPolicy kafka)
+  write_kafka_properties "$@"
   [[ -d $home/data ]] || copy_kafka_data "$1"
   detach "$1" java "${jvm[@]}" "${quiet_jvm[@]}" -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info \
     -Dorg.slf4j.simpleLogger.showDateTime=true -Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS \
-    -cp "$(kafka_class_path)" kafka.Kafka "$home/server.properties"
+    -cp "$classes" kafka.Kafka "$home/server.properties"
 }
