@@ -4,28 +4,32 @@
 //! mappings may ever change. Each name but the `server_id` belongs to one identity alone: it holds
 //! either the whole identity, unambiguously, or a hash of at least 64 bits.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use twox_hash::{XxHash3_128, XxHash64};
 
 use crate::model::Fault;
 
-/// What the names of these topics begin with.
-pub(crate) const STATE_TOPICS: &str = "_binwake.state.";
-pub(crate) const INDEX_TOPICS: &str = "_binwake.index.";
+/// What the names of the state topic and the index topic begin with, unless the file says otherwise.
+pub(crate) const STATE_TOPIC_PREFIX: &str = "_binwake";
+const HASH_DIGITS: usize = 32;
 
 const FIRST_SERVER_ID: u32 = 5400;
 const SERVER_ID_COUNT: u64 = 1001;
 /// Leaves room for a database and a table of 64 characters each in a topic name of 249.
 const LONGEST_PLAIN_PREFIX: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug)]
 pub(crate) struct Identity {
     namespace: String,
     flow: String,
     task: String,
     /// Empty when there is none.
     iteration: String,
+    /// No part of the identity: with another one, it is still the same pipeline.
+    pub state_topic_prefix: String,
 }
 
 impl Identity {
@@ -44,7 +48,7 @@ impl Identity {
             }
         }
         let [namespace, flow, task, iteration] = [namespace, flow, task, iteration].map(Into::into);
-        Ok(Self { namespace, flow, task, iteration })
+        Ok(Self { namespace, flow, task, iteration, state_topic_prefix: STATE_TOPIC_PREFIX.into() })
     }
 
     /// Empty when there is none.
@@ -78,11 +82,11 @@ impl Identity {
     }
 
     pub(crate) fn state_topic(&self) -> String {
-        format!("{STATE_TOPICS}{}", self.hash_in_hex())
+        format!("{}.state.{}", self.state_topic_prefix, self.hash_in_hex())
     }
 
     pub(crate) fn index_topic(&self) -> String {
-        format!("{INDEX_TOPICS}{}", self.hash_in_hex())
+        format!("{}.index.{}", self.state_topic_prefix, self.hash_in_hex())
     }
 
     /// Holds neither `.` nor `_`, which Kafka takes for one another, so in any topic name the
@@ -97,8 +101,11 @@ impl Identity {
     }
 
     fn parts(&self) -> impl Iterator<Item = &str> {
-        let parts = [&self.namespace, &self.flow, &self.task, &self.iteration];
-        parts.into_iter().map(String::as_str).filter(|part| !part.is_empty())
+        self.all_parts().into_iter().filter(|part| !part.is_empty())
+    }
+
+    fn all_parts(&self) -> [&str; 4] {
+        [&self.namespace, &self.flow, &self.task, &self.iteration]
     }
 
     /// For people to recognise, and not unique: the ASCII words of the identity, with dashes.
@@ -116,8 +123,51 @@ impl Identity {
 
 /// Whether the name could be a state topic's or an index topic's. Kafka takes `.` and `_` for the same.
 pub(crate) fn is_reserved_topic(name: &str) -> bool {
-    let name = name.replace('.', "_");
-    name.starts_with("_binwake_state") || name.starts_with("_binwake_index")
+    let (name, dotted) = (name.replace('.', "_"), name.replace('_', "."));
+    name.starts_with("_binwake_state")
+        || name.starts_with("_binwake_index")
+        || is_state_topic(&dotted)
+        || is_index_topic(&dotted)
+}
+
+/// Of any pipeline.
+pub(crate) fn is_state_topic(name: &str) -> bool {
+    before_hash(name).is_some_and(|start| start.ends_with(".state"))
+}
+
+pub(crate) fn is_index_topic(name: &str) -> bool {
+    before_hash(name).is_some_and(|start| start.ends_with(".index"))
+}
+
+fn before_hash(name: &str) -> Option<&str> {
+    let (start, hash) = name.rsplit_once('.')?;
+    (hash.len() == HASH_DIGITS && hash.bytes().all(|it| it.is_ascii_hexdigit())).then_some(start)
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.all_parts() == other.all_parts()
+    }
+}
+
+impl Eq for Identity {}
+
+impl Ord for Identity {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.all_parts().cmp(&other.all_parts())
+    }
+}
+
+impl PartialOrd for Identity {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Identity {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.all_parts().hash(hasher);
+    }
 }
 
 impl fmt::Display for Identity {

@@ -175,11 +175,12 @@ impl<'a> Brokers<'a> {
             self.settings.get("transaction.max.timeout.ms").and_then(|ms| ms.parse().ok());
         if let Some(longest) = longest.map(Duration::from_millis).filter(|&it| it < kafka.timeout) {
             let what = format!(
-                "[kafka] timeout is {:?}, and the brokers' transaction.max.timeout.ms allows {longest:?}",
+                "[kafka] timeout is {:?}, and the brokers' transaction.max.timeout.ms allows \
+                 {longest:?}, so the pipeline will use a shorter one",
                 kafka.timeout
             );
             let fix = format!("set [kafka] timeout = \"{}\"", humantime::format_duration(longest));
-            report.add(Level::Problem, Fault::refused(what, fix));
+            report.add(Level::Note, Fault::refused(what, fix));
         }
         let id = self.pipeline.identity.transactional_id();
         if may_be_running {
@@ -280,10 +281,12 @@ impl<'a> Brokers<'a> {
                 };
                 let mut settings = spec.config.clone();
                 match self.destination.topics.rehearse_creation(name, &spec)? {
-                    Some(accepted) => {
-                        accepted.shortfalls(&spec).for_each(|it| report.add(Level::Note, it));
-                        let accepted = accepted.settings(&spec);
-                        settings.extend(accepted.map(|(name, it)| (name.clone(), it.clone())));
+                    Some(offer) => {
+                        offer
+                            .shortfalls(&spec)
+                            .into_iter()
+                            .for_each(|it| report.add(Level::Note, it));
+                        settings = offer.settings(&spec);
                     }
                     None => denials.add(resource, &["Create"]),
                 }
@@ -296,9 +299,13 @@ impl<'a> Brokers<'a> {
                     if is_state {
                         let topic = self.destination.state_topic();
                         topic.require_compaction(&settings)?;
-                        if let Some(fault) = topic.short_retention(&settings) {
+                        let doubt = topic.unconfirmed_compaction(&settings);
+                        if let Some(fault) = topic.short_retention(&settings).or(doubt) {
                             report.add(Level::Note, fault);
                         }
+                    } else if kind == TopicKind::Index {
+                        let index = StateTopic { topics: &self.destination.topics, name };
+                        index.refuse_deletion(&settings, "the cascade index")?;
                     }
                     return Ok(Some(settings));
                 }

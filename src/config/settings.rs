@@ -144,6 +144,8 @@ pub(super) const SETTINGS: &[Setting] = &[
         "Brokers to start from, each as `host:port`. Needed for all but `--stdout` and `identity`"),
     Setting::new("kafka.topic_prefix", Text, Unset,
         "Topics are `prefix.database.table`. Unset: made from the identity"),
+    Setting::new("kafka.state_topic_prefix", Text, Unset,
+        "What the names of the state topic and the index topic begin with. Unset: `_binwake`. Choose it before the first start"),
     Setting::new("kafka.partitions", Integer(1, 100_000), Value("6"),
         "Partitions of the topics that binwake creates"),
     Setting::new("kafka.replication", Integer(1, 32_767), Unset,

@@ -9,7 +9,7 @@ use kafka_protocol::messages::describe_producers_response::ProducerState;
 use super::Cluster;
 use super::fetcher::{Fetch, Fetcher, Isolation};
 use super::scan::batches_in;
-use crate::identity::STATE_TOPICS;
+use crate::identity::is_state_topic;
 use crate::model::Fault;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -54,7 +54,7 @@ impl BatchHeaders {
         &mut self,
         state_topic: &str,
     ) -> Result<BTreeMap<i64, String>, Fault> {
-        let active = self.active(None, |it| it.starts_with(STATE_TOPICS) && it != state_topic)?;
+        let active = self.active(None, |it| is_state_topic(it) && it != state_topic)?;
         Ok(active.into_iter().map(|(topic, it)| (it.producer_id.0, topic)).collect())
     }
 

@@ -264,17 +264,17 @@ fn cause_and_fix(code: Code) -> (Cause, &'static str) {
                 "if these brokers have no transactions, set [kafka] delivery = \"at-least-once\"",
             )
         }
-        Code::UnsupportedCompressionType => {
-            refused("set [kafka] compression = \"lz4\": these brokers are too old for zstd")
-        }
+        Code::UnsupportedCompressionType => refused("choose a compression that these brokers take"),
         Code::InvalidTransactionTimeout => {
             refused("lower [kafka] timeout, or raise the brokers' transaction.max.timeout.ms")
         }
         Code::InvalidReplicationFactor => {
             refused("set [kafka] replication to at most the number of brokers")
         }
-        Code::InvalidConfig | Code::InvalidPartitions | Code::PolicyViolation => refused(
-            "correct [kafka] partitions, replication or topic_config, or create the topic yourself",
+        // Event Hubs throttles with this.
+        Code::PolicyViolation => (
+            Cause::Unavailable,
+            "raise the service's throughput, or see which of its policies refuses this request",
         ),
         Code::InvalidTopic => refused(
             "choose another topic name or [kafka] topic_prefix: Kafka also refuses two names that \

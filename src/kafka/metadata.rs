@@ -4,17 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    DescribeProducersResponse, DescribeTransactionsRequest, FindCoordinatorRequest,
-    IncrementalAlterConfigsRequest, MetadataRequest, MetadataResponse, TopicName, TransactionalId,
+    CreateTopicsRequest, DescribeProducersResponse, DescribeTransactionsRequest,
+    FindCoordinatorRequest, IncrementalAlterConfigsRequest, MetadataRequest, MetadataResponse,
+    TopicName, TransactionalId,
 };
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Cluster;
+use super::creation::{Asking, Offer, TopicSpec};
 use super::transaction::{Partition, describe_producers};
 use super::wire::{
     AnyBroker, Dialer, Link, Question, RequestError, TRANSACTION_KEY, address, code,
@@ -221,6 +224,47 @@ impl Metadata {
             }
         }
         Ok(leaderless)
+    }
+
+    /// Gives Kafka's code and its words, which the client library would drop. They alone tell which
+    /// rule of a policy was broken.
+    pub(super) fn create_topic(
+        &mut self,
+        topic: &str,
+        spec: &TopicSpec,
+        offer: &Offer,
+        asking: Asking,
+    ) -> Result<(Code, String), Fault> {
+        let settings = offer.settings(spec).into_iter().map(|(name, value)| {
+            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+        });
+        let topic = CreatableTopic::default()
+            .with_name(name(topic))
+            .with_num_partitions(offer.partitions)
+            .with_replication_factor(offer.replicas as i16)
+            .with_configs(settings.collect());
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(self.patience.as_millis() as i32)
+            .with_validate_only(asking == Asking::ToValidate);
+        let deadline = Instant::now() + self.patience;
+        loop {
+            let controller = self.of(Some(&[]))?.controller_id.0;
+            let failure = match self.ask(controller, request.clone())?.map(|mut it| it.topics.pop())
+            {
+                Ok(Some(told)) if code(told.error_code) != Code::NotController => {
+                    let words = told.error_message.unwrap_or_default().to_string();
+                    return Ok((code(told.error_code), words));
+                }
+                Ok(_) => RequestError::new(Code::NotController, "no controller answers"),
+                Err(failure) => failure,
+            };
+            if failure.code == Code::UnsupportedVersion || Instant::now() >= deadline {
+                return Ok((failure.code, failure.reason));
+            }
+            self.dialer.require_passing(&failure)?;
+            std::thread::sleep(PAUSE);
+        }
     }
 
     /// Sets these settings, or with `None` removes them, and gives Kafka's answer. The client

@@ -2,6 +2,7 @@
 
 mod batch_headers;
 mod client;
+mod creation;
 mod fetcher;
 mod group;
 mod hanging;
@@ -9,7 +10,6 @@ pub(crate) mod headers;
 mod login;
 mod metadata;
 mod producer;
-mod replicas;
 mod rights;
 mod scan;
 pub(crate) mod state;
@@ -19,13 +19,13 @@ mod wire;
 
 pub(crate) use batch_headers::BatchHeaders;
 pub(crate) use client::{Cluster, Observer, code_of, drop_in_background};
+pub(crate) use creation::{Need, SERVICE_RECORD_LIMITS, TopicSpec, UNTIERED, Wish};
 pub(crate) use group::{GroupChange, Health, Membership};
 pub(crate) use hanging::{Hanging, Resolution, TransactionSearch};
 #[cfg(feature = "kerberos")]
 pub(crate) use login::kerberos::choose_ticket_cache;
 pub(crate) use metadata::{KnownProducer, Metadata};
-pub(crate) use producer::{Writer, WriterSettings};
-pub(crate) use replicas::TopicSpec;
+pub(crate) use producer::{Writer, WriterSettings, codec_after_refusal};
 pub(crate) use rights::{TopicAccess, access_to, may_transact};
 pub(crate) use scan::{Seen, TopicScan, TopicScanner};
 pub(crate) use topics::{TopicSettings, Topics, USUAL_RECORD_LIMIT};

@@ -20,8 +20,9 @@ const IMPOSSIBLE_TIMEOUT_MS: &str = "2147483000";
 
 /// What a pipeline does with a topic that exists, by the names of `kafka-acls.sh` and Kafka's numbers.
 const OPERATIONS: [(&str, u8); 3] = [("Read", 3), ("Write", 4), ("DescribeConfigs", 10)];
-/// In place of a bit for each operation, from brokers that list none. They are taken to allow all.
-const UNLISTED: i32 = i32::MIN;
+/// Whoever is told of a topic may describe it. So brokers that leave this out list no rights at
+/// all, as where a service keeps them elsewhere, and are taken to allow everything.
+const DESCRIBE: u8 = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum TopicAccess {
@@ -40,19 +41,18 @@ pub(crate) fn access_to(
 ) -> Result<BTreeMap<String, TopicAccess>, Fault> {
     let mut accesses = BTreeMap::new();
     for topic in Metadata::new(cluster, PATIENCE)?.of_with(Some(topics), WithRights)?.topics {
-        let allowed = topic.topic_authorized_operations;
+        let allows = |bit: u8| (topic.topic_authorized_operations >> bit) & 1 == 1;
         let access = match code(topic.error_code) {
             Code::TopicAuthorizationFailed => TopicAccess::Denied,
             Code::UnknownTopicOrPartition => TopicAccess::Missing,
             Code::NoError | Code::LeaderNotAvailable => {
-                let lacking = OPERATIONS
-                    .iter()
-                    .filter(|(_, bit)| allowed != UNLISTED && (allowed >> bit) & 1 == 0);
+                let lacking =
+                    OPERATIONS.iter().filter(|(_, bit)| allows(DESCRIBE) && !allows(*bit));
                 TopicAccess::Exists { lacking: lacking.map(|(name, _)| *name).collect() }
             }
             code => return Err(cluster.refusal("cannot describe the topics", code)),
         };
-        accesses.extend(topic.name.map(|name| (name.to_string(), access)));
+        accesses.extend(topic.name.as_ref().map(|name| (name.to_string(), access)));
     }
     Ok(accesses)
 }

@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use futures_executor::block_on;
 use parking_lot::Mutex;
 use rdkafka::admin::{
-    AdminClient, AdminOptions, ConfigEntry, ConfigSource, NewTopic, OwnedResourceSpecifier,
-    ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, ConfigEntry, ConfigSource, OwnedResourceSpecifier, ResourceSpecifier,
 };
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Metadata;
 use super::client::{Cluster, Observer, drop_in_background};
-use super::replicas::{Accepted, Replicas, TopicSpec};
+use super::creation::{Asking, Offer, Refusal, TopicSpec, is_negotiable, listed, negotiate};
+use crate::identity::is_reserved_topic;
 use crate::model::Fault;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -28,7 +28,7 @@ pub(crate) const USUAL_RECORD_LIMIT: usize = 1_048_588;
 /// Offsets, by partition.
 pub(super) type Spans = BTreeMap<i32, Range<i64>>;
 
-/// A topic's settings. Empty where this principal may not read them.
+/// A topic's settings. Empty where this principal may not read them, or the brokers cannot tell.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TopicSettings(pub BTreeMap<String, String>);
 
@@ -57,18 +57,29 @@ pub(crate) struct Topics {
     admin: Mutex<Option<Arc<AdminClient<Observer>>>>,
     /// Settings were waited for in vain, so this principal may not read them.
     is_denied_settings: AtomicBool,
+    /// The brokers take no request for settings, from anyone.
+    lacks_settings: AtomicBool,
+    /// For creating topics. It is given up with the client.
+    metadata: Mutex<Option<Metadata>>,
 }
 
 impl Topics {
     pub(crate) fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), admin: Mutex::default(), is_denied_settings: false.into() }
+        let (admin, is_denied_settings, lacks_settings, metadata) = Default::default();
+        Self { cluster: cluster.clone(), admin, is_denied_settings, lacks_settings, metadata }
     }
 
     pub(crate) fn hang_up(&self) {
         if let Some(admin) = self.admin.lock().take() {
             drop_in_background(admin);
         }
+        *self.metadata.lock() = None;
         self.is_denied_settings.store(false, Ordering::Relaxed);
+    }
+
+    /// As far as asking for some has shown.
+    pub(crate) fn brokers_tell_settings(&self) -> bool {
+        !self.lacks_settings.load(Ordering::Relaxed)
     }
 
     fn admin(&self) -> Result<Arc<AdminClient<Observer>>, Fault> {
@@ -99,22 +110,30 @@ impl Topics {
 
     /// Creates the topic if it is missing, and reads its settings.
     pub(crate) fn ensure(&self, topic: &str, spec: &TopicSpec) -> Result<TopicSettings, Fault> {
-        self.create_if_missing(topic, spec)?;
-        self.settings(topic)
+        let created = self.create(topic, spec)?;
+        let settings = self.settings(topic)?;
+        created.into_iter().for_each(|offer| self.warn_once(offer.overruled(spec, &settings.0)));
+        Ok(settings)
     }
 
     /// Whether this call created the topic.
     pub(crate) fn create_if_missing(&self, topic: &str, spec: &TopicSpec) -> Result<bool, Fault> {
+        Ok(self.create(topic, spec)?.is_some())
+    }
+
+    /// Gives what the topic was created with, unless it was there.
+    fn create(&self, topic: &str, spec: &TopicSpec) -> Result<Option<Offer>, Fault> {
         if self.partitions(topic)?.is_some() {
-            return Ok(false);
+            return Ok(None);
         }
-        let is_new = match self.ask_to_create(topic, spec, &options())? {
-            Ok(accepted) => {
-                self.tell_of_creation(topic, spec, accepted);
-                true
+        let created = match self.ask_to_create(topic, spec, None) {
+            Ok(offer) => {
+                tracing::info!("created topic {topic} ({})", described(&offer, spec));
+                self.warn_once(offer.shortfalls(spec));
+                Some(offer)
             }
-            Err((Code::TopicAlreadyExists, _)) => false,
-            Err((_, fault)) => return Err(fault),
+            Err(Refusal { code: Code::TopicAlreadyExists, .. }) => None,
+            Err(Refusal { fault, .. }) => return Err(fault),
         };
         // Brokers learn of a topic a moment after the controller has accepted it.
         let deadline = Instant::now() + REQUEST_TIMEOUT;
@@ -125,7 +144,7 @@ impl Topics {
             }
             std::thread::sleep(Duration::from_millis(5));
         }
-        Ok(is_new)
+        Ok(created)
     }
 
     pub(crate) fn settings(&self, topic: &str) -> Result<TopicSettings, Fault> {
@@ -136,7 +155,7 @@ impl Topics {
         loop {
             let settings =
                 TopicSettings::of(self.entries(ResourceSpecifier::Topic(topic), &doing)?);
-            if !settings.0.is_empty() {
+            if !settings.0.is_empty() || !self.brokers_tell_settings() {
                 return Ok(settings);
             }
             if self.is_denied_settings.load(Ordering::Relaxed) || Instant::now() >= deadline {
@@ -171,12 +190,12 @@ impl Topics {
         &self,
         topic: &str,
         spec: &TopicSpec,
-    ) -> Result<Option<Accepted>, Fault> {
-        match self.ask_to_create(topic, spec, &options().validate_only(true))? {
-            Ok(accepted) => Ok(Some(accepted)),
-            Err((Code::TopicAlreadyExists, _)) => Ok(Some(Accepted::wanted_by(spec))),
-            Err((Code::TopicAuthorizationFailed, _)) => Ok(None),
-            Err((_, fault)) => Err(fault),
+    ) -> Result<Option<Offer>, Fault> {
+        match self.ask_to_create(topic, spec, Some(Asking::ToValidate)) {
+            Ok(offer) => Ok(Some(offer)),
+            Err(Refusal { code: Code::TopicAlreadyExists, .. }) => Ok(Some(Offer::wanted_by(spec))),
+            Err(Refusal { code: Code::TopicAuthorizationFailed, .. }) => Ok(None),
+            Err(Refusal { fault, .. }) => Err(fault),
         }
     }
 
@@ -199,10 +218,8 @@ impl Topics {
         let doing = format!("cannot change the settings of topic {topic}");
         match Metadata::new(&self.cluster, REQUEST_TIMEOUT)?.alter_topic(topic, changes)? {
             Code::NoError => {}
-            Code::TopicAuthorizationFailed
-            | Code::PolicyViolation
-            | Code::InvalidConfig
-            | Code::UnsupportedVersion => return Ok(false),
+            Code::TopicAuthorizationFailed | Code::UnsupportedVersion => return Ok(false),
+            code if is_negotiable(code) => return Ok(false),
             code => return Err(self.cluster.refusal(&doing, code)),
         }
         // The controller has the change by now, and the brokers follow.
@@ -225,8 +242,13 @@ impl Topics {
     }
 
     fn entries(&self, of: ResourceSpecifier<'_>, doing: &str) -> Result<Vec<ConfigEntry>, Fault> {
-        let resources = block_on(self.admin()?.describe_configs([&of], &options()))
-            .map_err(|error| self.cluster.fault_from(doing, &error))?;
+        let resources = match block_on(self.admin()?.describe_configs([&of], &options())) {
+            Err(error) if error.rdkafka_error_code() == Some(Code::UnsupportedFeature) => {
+                self.lacks_settings.store(true, Ordering::Relaxed);
+                Vec::new()
+            }
+            outcome => outcome.map_err(|error| self.cluster.fault_from(doing, &error))?,
+        };
         Ok(resources.into_iter().flatten().flat_map(|resource| resource.entries).collect())
     }
 
@@ -259,46 +281,47 @@ impl Topics {
         }
     }
 
-    fn tell_of_creation(&self, topic: &str, spec: &TopicSpec, accepted: Accepted) {
-        /// What is said of a cluster is said once, however many topics and pipelines it has.
+    /// What is said of a cluster is said once, however many topics and pipelines it has.
+    fn warn_once(&self, warnings: Vec<Fault>) {
         static WARNED: Mutex<BTreeSet<(String, String)>> = Mutex::new(BTreeSet::new());
-        tracing::info!("created topic {topic} ({})", shape(spec, accepted.replicas));
-        for Fault { what, fix, .. } in accepted.shortfalls(spec) {
+        for Fault { what, fix, .. } in warnings {
             if WARNED.lock().insert((self.cluster.brokers.clone(), what.clone())) {
                 tracing::warn!(fix, "{what}");
             }
         }
     }
 
-    /// Gives Kafka's answer: what it has accepted, or why it refuses the topic.
+    /// `always` takes the place of what each request would ask.
     fn ask_to_create(
         &self,
         topic: &str,
         spec: &TopicSpec,
-        options: &AdminOptions,
-    ) -> Result<Result<Accepted, (Code, Fault)>, Fault> {
-        let mut asked = Accepted::wanted_by(spec);
-        loop {
-            let replicas = asked.replicas;
-            let mut request =
-                NewTopic::new(topic, spec.partitions, TopicReplication::Fixed(replicas.count));
-            let configured = asked.settings(spec).map(|(name, value)| (&**name, &**value));
-            request.config = configured.chain(replicas.setting()).collect();
-            let doing = format!(
-                "cannot create topic {topic} ({}, settings {:?})",
-                shape(spec, replicas),
-                spec.config
-            );
-            let results = block_on(self.admin()?.create_topics([&request], options))
-                .map_err(|error| self.cluster.fault_from(&doing, &error))?;
-            let Some((_, code)) = results.into_iter().find_map(Result::err) else {
-                return Ok(Ok(asked));
-            };
-            match asked.after_refusal(spec, code) {
-                Some(less) => asked = less,
-                None => return Ok(Err((code, self.cluster.refusal(&doing, code)))),
+        always: Option<Asking>,
+    ) -> Result<Offer, Refusal> {
+        let failed = |fault| Refusal { code: Code::Fail, fault };
+        let idle = self.metadata.lock().take();
+        let new = || Metadata::new(&self.cluster, REQUEST_TIMEOUT);
+        let mut metadata = idle.map_or_else(new, Ok).map_err(failed)?;
+        let outcome = negotiate(spec, |offer, asking| {
+            let asking = always.unwrap_or(asking);
+            match metadata.create_topic(topic, spec, offer, asking).map_err(failed)? {
+                (Code::NoError, _) => Ok(()),
+                (code, words) => {
+                    let doing = format!("cannot create topic {topic} ({})", described(offer, spec));
+                    tracing::debug!("{doing}: {code}: {words}");
+                    let reason = format!("{code}: {words}");
+                    let reason = reason.trim_end_matches([':', ' ']);
+                    let fault = self.cluster.explain(&doing, None, code, reason);
+                    let fault = match creation_fix(topic, code) {
+                        Some(fix) => Fault::refused(fault.what, fix),
+                        None => fault,
+                    };
+                    Err(Refusal { code, fault })
+                }
             }
-        }
+        });
+        *self.metadata.lock() = Some(metadata);
+        outcome
     }
 }
 
@@ -308,8 +331,27 @@ impl Drop for Topics {
     }
 }
 
-fn shape(spec: &TopicSpec, replicas: Replicas) -> String {
-    format!("{} partitions, replication {}", spec.partitions, replicas.count)
+fn described(offer: &Offer, spec: &TopicSpec) -> String {
+    let settings = listed(&offer.settings(spec));
+    format!("{}{}{settings}", offer.shape(), if settings.is_empty() { "" } else { ", " })
+}
+
+/// For the codes that mean something else in the answer to another request.
+fn creation_fix(topic: &str, code: Code) -> Option<&'static str> {
+    match code {
+        Code::UnsupportedVersion => Some("create the topic yourself, with those settings"),
+        Code::InvalidReplicationFactor => None,
+        _ if is_reserved_topic(topic) && (is_negotiable(code) || code == Code::InvalidTopic) => {
+            Some(
+                "have the cluster allow a compacted topic of one partition, or create it yourself: \
+             without compaction, Kafka would delete what the pipeline must remember. If it is the \
+             name that Kafka refuses, set [kafka] state_topic_prefix",
+            )
+        }
+        _ => is_negotiable(code).then_some(
+            "correct [kafka] partitions, replication or topic_config, or create the topic yourself",
+        ),
+    }
 }
 
 fn options() -> AdminOptions {

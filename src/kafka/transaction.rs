@@ -99,6 +99,18 @@ pub(super) fn open_in(
     all
 }
 
+/// Whether that is how brokers say that they will never describe producers or a transaction. A
+/// service may list such a request, and then keep it to itself.
+pub(super) fn is_withheld(code: Code) -> bool {
+    matches!(
+        code,
+        Code::TopicAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::UnsupportedVersion
+            | Code::InvalidRequest
+    )
+}
+
 pub(super) fn unsearched_fault(cluster: &Cluster, topic: &str) -> Fault {
     Fault::unavailable(
         format!(

@@ -12,7 +12,7 @@ use serde::Serialize;
 pub(crate) use lag::{Lag, time_of};
 pub(crate) use repairs::{RepairCounts, RepairFigures};
 
-use crate::identity::INDEX_TOPICS;
+use crate::identity::is_index_topic;
 use crate::model::{Checkpoint, Fault, Operation, Position, Record, Records, TableName, Warning};
 
 /// How long the same warning about the same thing is counted without being logged again.
@@ -140,7 +140,7 @@ impl Metrics {
             for (operation, volume) in Operation::ALL.into_iter().zip(std::mem::take(volumes)) {
                 records += volume.records;
                 // The cascade index is state, like the state topic: it is for no consumer.
-                let overall = (!topic.starts_with(INDEX_TOPICS)).then_some(&mut figures.total);
+                let overall = (!is_index_topic(topic)).then_some(&mut figures.total);
                 for total in overall.into_iter().chain([&mut totals[operation as usize]]) {
                     total.records += volume.records;
                     total.bytes += volume.bytes;

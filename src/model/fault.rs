@@ -53,6 +53,8 @@ pub(crate) enum Symptom {
     LostState,
     /// There is no state, and its topics hold rows that the pipeline may have written.
     MayHaveLostState,
+    /// Kafka takes no batch with that compression.
+    CodecRefused,
     /// MySQL writes no binlog.
     BinlogOff,
     /// The table's tablespace is discarded, or it is a MERGE table that lacks a fitting part.

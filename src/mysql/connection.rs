@@ -20,8 +20,10 @@ pub(super) const QUERY_PATIENCE: u32 = 6;
 const DEADLOCK: u16 = 1213;
 const DEADLOCK_RETRIES: u32 = 5;
 /// The server's limit on a query's time is meant for applications. Ours is `[mysql] timeout`.
+/// So is a short `wait_timeout`, and a session is idle for as long as Kafka takes over a start.
 const SESSION: &str = "SET NAMES utf8mb4, sql_mode = '', time_zone = '+00:00', \
-    sql_quote_show_create = 1, autocommit = 1, sql_select_limit = 18446744073709551615 \
+    sql_quote_show_create = 1, autocommit = 1, wait_timeout = 28800, \
+    sql_select_limit = 18446744073709551615 \
     /*!50708 , max_execution_time = 0 */ /*M!100102 , max_statement_time = 0 */";
 
 /// One host of `[mysql]`, and how to log in to it.

@@ -1,6 +1,7 @@
 //! How a server's settings are changed, which depends on who runs it.
 
 const WEEK_IN_HOURS: u32 = 7 * 24;
+const EXPIRY: &str = "binlog_expire_logs_seconds";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Hosting {
@@ -10,9 +11,31 @@ pub(super) enum Hosting {
     },
     Rds,
     Aurora,
+    Azure,
+    CloudSql,
 }
 
 impl Hosting {
+    /// `variable` gives the server's variables by name.
+    pub(super) fn of<'a>(variable: impl Fn(&str) -> Option<&'a str>, persists: bool) -> Self {
+        let has = |name, part| variable(name).is_some_and(|value| value.contains(part));
+        if variable("aurora_version").is_some() {
+            Self::Aurora
+        } else if has("basedir", "rdsdbbin") {
+            Self::Rds
+        } else if has("version", "-azure") || variable("aad_auth_only").is_some() {
+            Self::Azure
+        } else if has("version", "-google") {
+            Self::CloudSql
+        } else {
+            Self::Own { persists }
+        }
+    }
+
+    pub(super) fn is_amazon(self) -> bool {
+        matches!(self, Self::Rds | Self::Aurora)
+    }
+
     pub(super) fn set(self, name: &str, value: &str) -> String {
         let literal =
             if value.parse::<u64>().is_ok() { value.to_owned() } else { format!("'{value}'") };
@@ -23,6 +46,15 @@ impl Hosting {
             ),
             Self::Rds => self.change_parameters(&[(name, value)], "immediate"),
             Self::Aurora => self.change_at_reboot(&[(name, value)]),
+            Self::Azure => format!(
+                "run az mysql flexible-server parameter set --resource-group GROUP --server-name \
+                 SERVER --name {name} --value {value}"
+            ),
+            Self::CloudSql => format!(
+                "run gcloud sql instances patch INSTANCE --database-flags={name}={} with the \
+                 instance's other flags in that list, since it replaces them",
+                value.to_lowercase()
+            ),
         }
     }
 
@@ -40,13 +72,19 @@ impl Hosting {
                  this is the writer, {}",
                 self.set("binlog_format", "ROW")
             ),
+            Self::Azure => {
+                "point [mysql] host at the source server, which always has a binlog".into()
+            }
+            Self::CloudSql => "run gcloud sql instances patch INSTANCE --enable-bin-log, which \
+                               restarts the instance. A primary needs automated backups for that"
+                .into(),
         }
     }
 
     pub(super) fn keep_logs_for_a_week(self) -> String {
         match self {
-            Self::Own { .. } => {
-                self.set("binlog_expire_logs_seconds", &(WEEK_IN_HOURS * 3600).to_string())
+            Self::Own { .. } | Self::Azure | Self::CloudSql => {
+                self.set(EXPIRY, &(WEEK_IN_HOURS * 3600).to_string())
             }
             Self::Rds | Self::Aurora => format!(
                 "run CALL mysql.rds_set_configuration('binlog retention hours', {WEEK_IN_HOURS})"
@@ -56,13 +94,24 @@ impl Hosting {
 
     /// `mode` is the present `gtid_mode`, which may move only one step at a time.
     pub(super) fn turn_on_gtids(self, mode: &str) -> String {
-        let Self::Own { persists } = self else {
-            return self
-                .change_at_reboot(&[("enforce_gtid_consistency", "ON"), ("gtid-mode", "ON")]);
-        };
-        let scope = if persists { "PERSIST" } else { "GLOBAL" };
         let modes = ["OFF", "OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"];
         let steps = modes.into_iter().skip_while(|step| *step != mode).skip(1);
+        let persists = match self {
+            Self::Own { persists } => persists,
+            Self::Rds | Self::Aurora => {
+                return self
+                    .change_at_reboot(&[("enforce_gtid_consistency", "ON"), ("gtid-mode", "ON")]);
+            }
+            Self::Azure | Self::CloudSql => {
+                return format!(
+                    "{}. Then set gtid_mode likewise, one step at a time, and let pipelines catch up \
+                     before the last: {}",
+                    self.set("enforce_gtid_consistency", "ON"),
+                    Vec::from_iter(steps).join(", ")
+                );
+            }
+        };
+        let scope = if persists { "PERSIST" } else { "GLOBAL" };
         let steps: String = steps.map(|step| format!(" SET {scope} gtid_mode = {step};")).collect();
         let keep = if persists { "" } else { " Then put both into the server's configuration." };
         format!(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Server;
 use super::connection::{Connection, field};
 use super::hosting::Hosting;
+use super::server::RETENTION_HOURS;
 use super::sql::account;
 use crate::config::Pipeline;
 use crate::model::{Cause, Fault, Symptom};
@@ -13,8 +14,6 @@ use crate::model::{Cause, Fault, Symptom};
 pub(crate) const CHOOSE_AN_ID: &str =
     "set [mysql] server_id to a number that no server or replica has";
 const SHORT_RETENTION: Duration = Duration::from_secs(24 * 3600);
-/// The table does not exist, or the account may not read it.
-const NOT_SHOWN: &[u16] = &[1044, 1142, 1146];
 
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
@@ -50,7 +49,7 @@ pub(crate) async fn preflight(
     if server.number(&["server_id"]) == Some(id.into()) {
         checks.refuse(format!("the pipeline's server_id {id} is the server's own"), CHOOSE_AN_ID);
     }
-    checks.retention().await?;
+    checks.retention();
     match checks.log_filters(pipeline).await {
         Err(fault) if fault.is(Symptom::BinlogOff) && !has_log => {}
         outcome => checks.findings.absorb(outcome)?,
@@ -93,33 +92,31 @@ impl<'a> Checks<'a> {
         }
     }
 
-    async fn retention(&mut self) -> Result<(), Fault> {
-        let hosting = self.server.hosting();
-        let fix = hosting.keep_logs_for_a_week();
-        let short = if let Hosting::Own { .. } = hosting {
-            let short = self.server.retention().filter(|&retention| retention < SHORT_RETENTION);
-            short.map(|retention| format!("binlog_expire_logs_seconds is {}", retention.as_secs()))
-        } else {
-            // Amazon purges by a setting of its own, and at once while that is NULL.
-            let query =
-                "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'";
-            let values = self.connection.rows_unless::<Option<String>>(query, NOT_SHOWN).await?;
-            let Some(values) = values else {
-                let what = "did not check the binlog retention, which on RDS and Aurora is none by \
-                            default: the account may not read mysql.rds_configuration";
-                self.findings.unchecked.push(self.server.endpoint.refusal(what, fix));
-                return Ok(());
-            };
-            let hours = values.into_iter().flatten().next().unwrap_or("NULL".into());
-            let is_enough =
-                hours.parse().is_ok_and(|hours: u64| hours >= SHORT_RETENTION.as_secs() / 3600);
-            (!is_enough).then(|| format!("'binlog retention hours' is {hours}"))
+    fn retention(&mut self) {
+        let (server, hosting) = (self.server, self.server.hosting());
+        let mut fix = hosting.keep_logs_for_a_week();
+        let setting = match (server.retention(), server.variable(&[RETENTION_HOURS])) {
+            (Some(retention), _) if retention >= SHORT_RETENTION => return,
+            (Some(_), Some(hours)) => format!("'{RETENTION_HOURS}' is {hours}"),
+            (Some(Duration::ZERO), None) => {
+                "binlog_expire_logs_seconds is 0, which on Azure keeps no binlog".into()
+            }
+            (Some(retention), None) => {
+                format!("binlog_expire_logs_seconds is {}", retention.as_secs())
+            }
+            (None, _) if matches!(hosting, Hosting::Own { .. } | Hosting::CloudSql) => return,
+            (None, _) => {
+                if hosting.is_amazon() {
+                    let account = account(&server.endpoint.settings.user);
+                    fix += &format!(", and GRANT SELECT ON mysql.rds_configuration TO {account}");
+                }
+                let what = "did not check the binlog retention, which on this service is none by \
+                            default: the account cannot read it";
+                return self.findings.unchecked.push(server.endpoint.refusal(what, fix));
+            }
         };
-        if let Some(setting) = short {
-            let effect = "a pipeline that is down for longer cannot go on";
-            self.warn(format!("short binlog retention: {setting}, and {effect}"), fix);
-        }
-        Ok(())
+        let effect = "a pipeline that is down for longer cannot go on";
+        self.warn(format!("short binlog retention: {setting}, and {effect}"), fix);
     }
 
     async fn log_filters(&mut self, pipeline: &Pipeline) -> Result<(), Fault> {

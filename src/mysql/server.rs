@@ -16,6 +16,10 @@ use crate::model::{Evidence, Fault, GtidSet, Place, Position, ServerVersion, Sym
 use crate::schema::Dialect;
 
 const SYNTAX_ERROR: u16 = 1064;
+/// The table does not exist, or the account may not read it.
+const NOT_SHOWN: &[u16] = &[1044, 1142, 1146];
+/// Amazon purges by this setting of its own, and soon while it is NULL. It counts as a variable.
+pub(super) const RETENTION_HOURS: &str = "binlog retention hours";
 
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_id', \
     'server_uuid', 'log_bin', 'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'gtid_mode', \
@@ -25,7 +29,8 @@ const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version'
     'max_connections', 'aurora_version', 'performance_schema', 'partial_revokes', \
     'show_gipk_in_create_table_and_information_schema', 'sync_binlog', \
     'innodb_flush_log_at_trx_commit', 'group_replication_group_name', 'wsrep_on', 'wsrep_provider', \
-    'wsrep_gtid_mode', 'wsrep_gtid_domain_id', 'wsrep_node_name', 'port', 'secure_timestamp')";
+    'wsrep_gtid_mode', 'wsrep_gtid_domain_id', 'wsrep_node_name', 'port', 'secure_timestamp', \
+    'aad_auth_only')";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Server {
@@ -40,8 +45,20 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) async fn inspect(connection: &mut Connection) -> Result<Self, Fault> {
-        let variables: HashMap<String, String> =
+        let mut variables: HashMap<String, String> =
             connection.rows(VARIABLES).await?.into_iter().collect();
+        if Hosting::of(|name| variables.get(name).map(String::as_str), false).is_amazon() {
+            let query = format!(
+                "SELECT name, IFNULL(value, 'NULL') FROM mysql.rds_configuration \
+                 WHERE name = '{RETENTION_HOURS}'"
+            );
+            variables.extend(
+                connection
+                    .rows_unless::<(String, String)>(&query, NOT_SHOWN)
+                    .await?
+                    .unwrap_or_default(),
+            );
+        }
         let variable = |name: &str| variables.get(name).map_or("", String::as_str);
         let version = ServerVersion::parse(variable("version"));
         let identity = if version.is_mariadb() {
@@ -102,13 +119,8 @@ impl Server {
     }
 
     pub(super) fn hosting(&self) -> Hosting {
-        if self.variable(&["aurora_version"]).is_some() {
-            Hosting::Aurora
-        } else if self.variable(&["basedir"]).is_some_and(|path| path.contains("rdsdbbin")) {
-            Hosting::Rds
-        } else {
-            Hosting::Own { persists: !self.version.is_mariadb() && self.version.number >= 80000 }
-        }
+        let persists = !self.version.is_mariadb() && self.version.number >= 80000;
+        Hosting::of(|name| self.variable(&[name]), persists)
     }
 
     pub(super) fn binlog_off(&self) -> Fault {
@@ -153,9 +165,16 @@ impl Server {
         self.variable(&["innodb_native_foreign_keys"]) == Some("OFF")
     }
 
-    /// How long the server keeps its logs, if it ever expires them.
+    /// How long the server keeps its logs, if it ever expires them and tells.
     pub(crate) fn retention(&self) -> Option<Duration> {
-        let seconds = self.number(&["binlog_expire_logs_seconds"]).filter(|&seconds| seconds > 0);
+        let hosting = self.hosting();
+        if hosting.is_amazon() {
+            let hours: u64 = self.variable(&[RETENTION_HOURS])?.parse().unwrap_or(0);
+            return Some(Duration::from_secs(hours.saturating_mul(3600)));
+        }
+        // Elsewhere 0 keeps them for good.
+        let seconds = (self.number(&["binlog_expire_logs_seconds"]))
+            .filter(|&seconds| seconds > 0 || hosting == Hosting::Azure);
         let days = || self.number(&["expire_logs_days"]).filter(|&days| days > 0);
         seconds.or_else(|| Some(days()?.saturating_mul(86_400))).map(Duration::from_secs)
     }

@@ -31,8 +31,9 @@ use twox_hash::XxHash64;
 pub(crate) use options::RelayOptions;
 pub use rule::{RETRY_COUNT, Verdict, retry_verdict};
 
+use crate::config::Compression;
 use crate::engine::pacing::{self, QueueShare};
-use crate::kafka::{Topics, drop_in_background};
+use crate::kafka::{Topics, codec_after_refusal, drop_in_background};
 use crate::model::{Cause, Fault, Symptom};
 use consumer::RelayConsumer;
 use delay::{Arrivals, Delay};
@@ -92,6 +93,8 @@ struct RelayHistory {
     goal: Option<BTreeMap<i32, i64>>,
     arrivals: Arrivals,
     queue_share: QueueShare,
+    /// In place of the one that was asked for, which the brokers refuse.
+    compression: Option<Compression>,
     malformed: u64,
     was_connected: bool,
     has_joined: bool,
@@ -129,7 +132,12 @@ impl Relay {
         let mut transactions = Transactions::default();
         while !self.stop.is_cancelled() {
             let started = Instant::now();
-            let fault = match self.session(&mut history, &mut transactions) {
+            let compression = history.compression.unwrap_or(self.options.compression);
+            let fault = match self.session(compression, &mut history, &mut transactions) {
+                Err(fault) if fault.is(Symptom::CodecRefused) => {
+                    history.compression = Some(codec_after_refusal(compression).ok_or(fault)?);
+                    continue;
+                }
                 Err(fault) if is_transient(&fault) => fault,
                 // A server and a secret's file never change at the same moment.
                 Err(fault) if history.was_connected && fault.is(Symptom::LoginRefused) => fault,
@@ -176,6 +184,7 @@ impl Relay {
 
     fn session(
         &self,
+        compression: Compression,
         history: &mut RelayHistory,
         transactions: &mut Transactions,
     ) -> Result<(), Fault> {
@@ -196,7 +205,7 @@ impl Relay {
         let outputs = OutputTopics::ensure(options, &topics, partitions)?;
         let written = Vec::from_iter(outputs.shapes.keys().cloned());
         transactions.settle(cluster, &written, options.timeout, self.stop.clone())?;
-        let producer = RelayProducer::new(cluster, options, &outputs, transactions)?;
+        let producer = RelayProducer::new(cluster, options, compression, &outputs, transactions)?;
         let _watch = HangingWatch::start(cluster.clone(), written, options.timeout + ABORT_GRACE)?;
         let consumer = RelayConsumer::new(cluster, options)?;
         let outcome = self.readable(&consumer, partitions, history).and_then(|readable| {

@@ -1,13 +1,15 @@
 //! The topics that the relay writes to: the consumer's, the dead letters' and that of its places.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use twox_hash::XxHash64;
 
 use super::{RelayOptions, places};
 use crate::config::check_topic_name;
 use crate::kafka::state::StateTopic;
-use crate::kafka::{TopicSettings, TopicSpec, Topics, USUAL_RECORD_LIMIT};
+use crate::kafka::{
+    Need, SERVICE_RECORD_LIMITS, TopicSettings, TopicSpec, Topics, USUAL_RECORD_LIMIT, Wish,
+};
 use crate::model::{Cause, Fault};
 
 /// Room for the headers that the relay adds, and for a batch's own.
@@ -53,9 +55,13 @@ impl OutputTopics {
         let limit = (source_limit.saturating_add(HEADROOM).saturating_mul(LIMIT_FACTOR))
             .min(i32::MAX as usize);
         let spec = |retention: Option<&str>| {
-            let mut config = BTreeMap::from([("max.message.bytes".to_owned(), limit.to_string())]);
-            config.extend(retention.map(|ms| ("retention.ms".to_owned(), ms.to_owned())));
-            TopicSpec { partitions, replication: None, config, preferred: BTreeMap::new() }
+            let keep = |ms| Wish::new(Need::Retention, &[&[("retention.ms", ms)]]);
+            let mut wishes = Vec::from_iter(retention.map(keep));
+            let lower =
+                SERVICE_RECORD_LIMITS.into_iter().filter(|it| (source_limit..limit).contains(it));
+            let limits = [limit].into_iter().chain(lower).chain([source_limit]);
+            wishes.push(Wish::tuning("max.message.bytes", limits));
+            TopicSpec { partitions, may_have_fewer: true, wishes, ..TopicSpec::default() }
         };
         let mut shapes = HashMap::new();
         let mut ensure = |topic: &str, spec: TopicSpec| -> Result<TopicSettings, Fault> {

@@ -14,8 +14,9 @@ use super::output_topics::OutputTopics;
 use super::places::Places;
 use super::transactions::Transactions;
 use super::{RelayOptions, describe};
+use crate::config::Compression;
 use crate::kafka::{Cluster, Observer, code_of, drop_in_background};
-use crate::model::Fault;
+use crate::model::{Fault, Symptom};
 
 /// A new cluster sets up its transaction coordinator on first use.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,6 +25,7 @@ const LARGEST_BATCH: usize = 1_000_000;
 pub(super) struct RelayProducer<'a> {
     cluster: Cluster,
     options: &'a RelayOptions,
+    compression: Compression,
     producer: Arc<BaseProducer<Observer>>,
     transactions: &'a mut Transactions,
     is_open: bool,
@@ -37,17 +39,28 @@ impl<'a> RelayProducer<'a> {
     pub(super) fn new(
         cluster: &Cluster,
         options: &'a RelayOptions,
+        compression: Compression,
         topics: &'a OutputTopics,
         transactions: &'a mut Transactions,
     ) -> Result<Self, Fault> {
-        let producer = connect(cluster, options, topics, transactions)?;
+        let producer = connect(cluster, options, compression, topics, transactions)?;
         let (cluster, largest) = (cluster.clone(), HashMap::new());
-        Ok(Self { cluster, options, producer, transactions, is_open: false, topics, largest })
+        Ok(Self {
+            cluster,
+            options,
+            compression,
+            producer,
+            transactions,
+            is_open: false,
+            topics,
+            largest,
+        })
     }
 
     /// Goes on under a new transactional id, after an abort.
     pub(super) fn renew(&mut self) -> Result<(), Fault> {
-        let producer = connect(&self.cluster, self.options, self.topics, self.transactions)?;
+        let producer =
+            connect(&self.cluster, self.options, self.compression, self.topics, self.transactions)?;
         drop_in_background(std::mem::replace(&mut self.producer, producer));
         Ok(())
     }
@@ -157,7 +170,7 @@ impl<'a> RelayProducer<'a> {
     }
 
     fn refusal(&self, topic: &str, code: Code) -> Fault {
-        let RelayOptions { from, compression, timeout, .. } = self.options;
+        let (RelayOptions { from, timeout, .. }, compression) = (self.options, self.compression);
         let mut doing = format!("cannot write to topic {topic}");
         let mut advice = String::new();
         if matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
@@ -180,6 +193,9 @@ impl<'a> RelayProducer<'a> {
         }
         let mut fault = self.cluster.refusal(&doing, code);
         fault.fix += &advice;
+        if matches!(code, Code::UnsupportedCompressionType | Code::UnsupportedForMessageFormat) {
+            fault.symptom = Some(Symptom::CodecRefused);
+        }
         fault
     }
 
@@ -191,6 +207,7 @@ impl<'a> RelayProducer<'a> {
 fn connect(
     cluster: &Cluster,
     options: &RelayOptions,
+    compression: Compression,
     topics: &OutputTopics,
     transactions: &mut Transactions,
 ) -> Result<Arc<BaseProducer<Observer>>, Fault> {
@@ -198,10 +215,14 @@ fn connect(
     let limits = topics.shapes.values().filter_map(|shape| shape.limit);
     let smallest = limits.min().map_or(LARGEST_BATCH, |limit| limit / 2);
     let batch_size = smallest.clamp(1, LARGEST_BATCH).to_string();
-    let (timeout, compression) =
-        (options.timeout.as_millis().to_string(), options.compression.to_string());
-    // Only the broker can judge a record's size, since it does so after compression.
-    let defaults = [("message.max.bytes", "1000000000"), ("batch.size", &batch_size)];
+    let (timeout, compression) = (options.timeout.as_millis().to_string(), compression.to_string());
+    let defaults = [
+        // Only the broker can judge a record's size, since it does so after compression.
+        ("message.max.bytes", "1000000000"),
+        ("batch.size", &batch_size),
+        // Load balancers forget a quiet connection after a few minutes, and tell neither side.
+        ("connections.max.idle.ms", "180000"),
+    ];
     let required = [
         ("transactional.id", transactions.id.as_str()),
         ("transaction.timeout.ms", &timeout),

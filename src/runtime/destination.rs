@@ -83,7 +83,9 @@ impl Destination {
     ) -> Result<(StateWriter, State), Fault> {
         let settings = self.ensure_state_topic()?;
         let topic = self.state_topic();
-        if is_first && let Some(fault) = topic.lengthen_retention(settings) {
+        let doubt =
+            || topic.lengthen_retention(settings).or(topic.unconfirmed_compaction(settings));
+        if is_first && let Some(fault) = doubt() {
             metrics.warn_once(Warning::ServerSetting, &self.state_topic, || fault);
         }
         let limit = settings.record_limit().unwrap_or(USUAL_RECORD_LIMIT).min(smallest_limit);
@@ -239,11 +241,18 @@ impl Destination {
                 )
             });
         }
-        Ok(topics.ensure(topic, &spec)?.record_limit().unwrap_or_else(|| {
+        let settings = topics.ensure(topic, &spec)?;
+        if kind == TopicKind::Index {
+            StateTopic { topics, name: topic }.refuse_deletion(&settings, "the cascade index")?;
+        }
+        Ok(settings.record_limit().unwrap_or_else(|| {
             metrics.warn_once(Warning::ServerSetting, "topic settings", || {
                 Fault::refused(
                     format!("cannot read the size limit of topic {topic}, and assumes {USUAL_RECORD_LIMIT} bytes"),
-                    "grant this principal DescribeConfigs on its topics",
+                    match settings.0.is_empty() && topics.brokers_tell_settings() {
+                        true => "grant this principal DescribeConfigs on its topics",
+                        false => "nothing, unless the service takes less: its brokers do not tell",
+                    },
                 )
             });
             USUAL_RECORD_LIMIT
@@ -257,9 +266,14 @@ impl Destination {
         if !settings.is_compacted() {
             return Ok(true);
         }
-        if !has_default_compaction(&self.config.kafka.topic_config, &settings)
-            || !self.topics.change_settings(topic, &KEEP_ALL.map(|(name, it)| (name, Some(it))))?
-        {
+        if !has_default_compaction(&self.config.kafka.topic_config, &settings) {
+            return Ok(false);
+        }
+        let change = |to: &[(&str, &str)]| {
+            let changes = Vec::from_iter(to.iter().map(|&(name, value)| (name, Some(value))));
+            self.topics.change_settings(topic, &changes)
+        };
+        if !change(KEEP_ALL[0])? && !change(KEEP_ALL[1])? {
             return Ok(false);
         }
         metrics.warn(Warning::Keyless, topic, 1, || {

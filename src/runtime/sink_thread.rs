@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::threads::crashed;
 use crate::engine::{Batch, CommitStep, CommitTiming, Committer};
-use crate::identity::STATE_TOPICS;
+use crate::identity::is_state_topic;
 use crate::kafka::Topics;
 use crate::kafka::state::StateWriter;
 use crate::metrics::{Metrics, Tally};
@@ -229,8 +229,7 @@ impl SendingSide<'_> {
         self.state.writer.abort();
         self.committer.failed();
         let writer = &self.state.writer;
-        let Some(lost) = writer.too_large().filter(|lost| !lost.topic.starts_with(STATE_TOPICS))
-        else {
+        let Some(lost) = writer.too_large().filter(|lost| !is_state_topic(&lost.topic)) else {
             return fault;
         };
         if lost.is_over_request_limit {

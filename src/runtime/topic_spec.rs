@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::config::Kafka;
 use crate::kafka::state::StateTopic;
-use crate::kafka::{TopicSettings, TopicSpec};
+use crate::kafka::{Need, TopicSettings, TopicSpec, UNTIERED, Wish};
 use crate::model::TopicKind;
 
 const POLICY: &str = "cleanup.policy";
@@ -17,21 +17,27 @@ const WEEK_MS: u64 = 604_800_000;
 /// topic.
 const RETENTION: [&str; 4] =
     ["retention.ms", "retention.bytes", "local.retention.ms", "local.retention.bytes"];
-const TIERED: &str = "remote.storage.enable";
 
-pub(super) const KEEP_ALL: [(&str, &str); 2] = [(POLICY, "delete"), ("retention.ms", "-1")];
+/// The best first. Some services limit a partition's size by default, and others fix that limit.
+pub(super) const KEEP_ALL: [&[(&str, &str)]; 2] = [
+    &[(POLICY, "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")],
+    &[(POLICY, "delete"), ("retention.ms", "-1")],
+];
 
 type Settings = BTreeMap<String, String>;
 
 pub(crate) fn topic_spec(kafka: &Kafka, kind: TopicKind) -> TopicSpec {
     if kind == TopicKind::Index {
-        let mut spec = StateTopic::spec(kafka.replication);
         // It may be large, and each cleaning writes all of it again.
-        spec.config.insert("min.cleanable.dirty.ratio".into(), "0.3".into());
-        return spec;
+        return StateTopic::spec_with_dirty_ratio(kafka.replication, "0.3");
     }
-    let (config, preferred) = (kafka.topic_config.clone(), preferred(&kafka.topic_config, kind));
-    TopicSpec { partitions: kafka.partitions, replication: kafka.replication, config, preferred }
+    TopicSpec {
+        partitions: kafka.partitions,
+        may_have_fewer: !kafka.has_chosen_partitions,
+        replication: kafka.replication,
+        config: kafka.topic_config.clone(),
+        wishes: Vec::from_iter(retention(&kafka.topic_config, kind)),
+    }
 }
 
 /// Whether a topic is compacted by binwake's choice, which binwake may therefore undo.
@@ -42,19 +48,25 @@ pub(crate) fn has_default_compaction(topic_config: &Settings, settings: &TopicSe
         && ours.iter().any(|lag| settings.get(MIN_LAG) == Some(lag))
 }
 
-fn preferred(topic_config: &Settings, kind: TopicKind) -> Settings {
+/// Compaction without its lag comes last, since it takes changes away before a slow consumer has
+/// read them.
+fn retention(topic_config: &Settings, kind: TopicKind) -> Option<Wish> {
     let (policy, lag) = (topic_config.get(POLICY), min_lag(topic_config));
+    let (compact, lag) = ((POLICY, "compact"), (MIN_LAG, &*lag));
     let has_retention = RETENTION.iter().any(|name| topic_config.contains_key(*name));
-    let is_tiered = topic_config.get(TIERED).is_some_and(|it| it.eq_ignore_ascii_case("true"));
-    let settings: &[_] = match (kind, policy) {
-        (TopicKind::Keyed, Some(policy)) if policy.contains("compact") => &[(MIN_LAG, &*lag)],
-        (TopicKind::Side | TopicKind::Index, _) | (_, Some(_)) => &[],
-        _ if has_retention => &[],
-        (TopicKind::Keyed, None) if !is_tiered => &[(POLICY, "compact"), (MIN_LAG, &*lag)],
+    let is_tiered = topic_config.get(UNTIERED.0).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+    let options: &[&[_]] = match (kind, policy) {
+        (TopicKind::Keyed, Some(policy)) if policy.contains("compact") => &[&[lag]],
+        (TopicKind::Side | TopicKind::Index, _) | (_, Some(_)) => return None,
+        _ if has_retention => return None,
+        (TopicKind::Keyed, None) if !is_tiered => {
+            &[&[compact, lag], &[compact, lag, UNTIERED], KEEP_ALL[0], KEEP_ALL[1], &[compact]]
+        }
         (TopicKind::Keyed | TopicKind::Keyless, None) => &KEEP_ALL,
     };
-    let unnamed = settings.iter().filter(|(name, _)| !topic_config.contains_key(*name));
-    unnamed.map(|&(name, value)| (name.into(), value.into())).collect()
+    let mut wish = Wish::new(Need::Retention, options);
+    wish.options.iter_mut().for_each(|it| it.retain(|name, _| !topic_config.contains_key(name)));
+    Some(wish)
 }
 
 /// Kafka refuses one that is longer than the longest lag.
@@ -74,7 +86,7 @@ mod tests {
     }
 
     const COMPACTED: &str = "cleanup.policy=compact min.compaction.lag.ms=604800000";
-    const KEPT: &str = "cleanup.policy=delete retention.ms=-1";
+    const KEPT: &str = "cleanup.policy=delete retention.ms=-1 retention.bytes=-1";
 
     #[test]
     fn nothing_is_added_that_contradicts_topic_config() {
@@ -91,8 +103,9 @@ mod tests {
             ("remote.storage.enable=true", KEPT, KEPT),
         ];
         for (named, keyed, keyless) in cases {
+            let best = |kind| Some(retention(&settings(named), kind)?.options.remove(0));
             let added = [TopicKind::Keyed, TopicKind::Keyless, TopicKind::Side]
-                .map(|kind| preferred(&settings(named), kind));
+                .map(|kind| best(kind).unwrap_or_default());
             assert_eq!(added, [keyed, keyless, ""].map(settings), "{named}");
         }
     }

@@ -22,6 +22,7 @@ mod history;
 mod identity;
 mod import;
 mod invalid_dates;
+mod managed;
 mod options;
 mod records;
 mod relay;

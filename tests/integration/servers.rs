@@ -23,7 +23,7 @@ const HISTORY: [&str; 3] = [
 ];
 
 fn follows_a_history(kind: &str, by_gtid: bool) {
-    let has_switch = kind != "mariadb";
+    let has_switch = !kind.starts_with("mariadb");
     let mysql = if by_gtid || !has_switch {
         Mysql::shared_of(kind)
     } else {
@@ -43,7 +43,7 @@ fn follows_a_history(kind: &str, by_gtid: bool) {
     let xid = pipeline.database.clone();
     for part in HISTORY {
         let mut part = part.replace("XID", &xid);
-        if by_gtid && kind != "mariadb" {
+        if by_gtid && has_switch {
             // With GTIDs these servers refuse to mix engines in a transaction that has written.
             part = part.replace("INSERT INTO notes VALUES (1);", "");
         }
@@ -81,7 +81,7 @@ macro_rules! on_each_server {
     )*};
 }
 
-on_each_server!(mysql_5_7: "mysql-5.7", mysql_8_0: "mysql-8.0", mysql_8_4: "mysql-8.4", mysql_9: "mysql-9", mariadb: "mariadb");
+on_each_server!(mysql_5_7: "mysql-5.7", mysql_8_0: "mysql-8.0", mysql_8_4: "mysql-8.4", mysql_9: "mysql-9", mariadb: "mariadb", mariadb_11: "mariadb-11");
 
 #[test]
 fn mariadb_compressed_statements_and_rows_are_read() {

@@ -9,7 +9,9 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::kafka::Cluster;
 use crate::kafka::fetcher::{Fetch, Fetcher, Isolation};
-use crate::kafka::transaction::{LastBatch, OpenTransaction, open_in, unsearched_fault};
+use crate::kafka::transaction::{
+    LastBatch, OpenTransaction, is_withheld, open_in, unsearched_fault,
+};
 use crate::model::Fault;
 
 pub(super) const PAUSE: Duration = Duration::from_millis(50);
@@ -101,7 +103,7 @@ impl TransactionSearch {
                 for partition in asked {
                     match told.remove(partition) {
                         Some(Ok(open)) => found.open.extend(open),
-                        Some(Err(Code::TopicAuthorizationFailed)) => {}
+                        Some(Err(code)) if is_withheld(code) => {}
                         Some(Err(_)) | None => _ = found.unsearched.insert(partition.0.to_string()),
                     }
                 }

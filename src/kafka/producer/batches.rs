@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 use bytes::Bytes;
 
-use super::codec::{BatchBody, Compressor};
-use super::record_batch::{OpenBatch, ProducerIdAndEpoch, ProducerRecord};
+use super::codec::{BatchBody, Compressor, UNCOMPRESSED};
+use super::record_batch::{OpenBatch, ProducerIdAndEpoch, ProducerRecord, codec_of, recompress};
 use crate::kafka::transaction::LastBatch;
 
 /// A topic's number, and one of its partitions.
@@ -50,6 +50,12 @@ pub(super) struct Sealed {
     /// Of all pieces.
     pub length: usize,
     pub contents: Backlog,
+}
+
+impl Sealed {
+    pub(super) fn codec(&self) -> i16 {
+        codec_of(&self.pieces)
+    }
 }
 
 #[derive(Default)]
@@ -217,6 +223,33 @@ impl Queues {
 
     pub(super) fn front(&self, (topic, partition): PartitionId) -> Option<&Sealed> {
         self.topics.get(topic)?.get(partition)?.sealed.front()
+    }
+
+    /// For the next batches of these partitions, which one answer has refused for a compression.
+    /// That may be of any among them. Tells whether it is worth sending them again.
+    pub(super) fn change_codec(&mut self, partitions: &[PartitionId]) -> bool {
+        let codec = |queues: &Self, partition| queues.front(partition).map(Sealed::codec);
+        let codecs = partitions.iter().filter_map(|&partition| codec(self, partition));
+        let codecs = Vec::from_iter(codecs.filter(|&codec| codec != UNCOMPRESSED));
+        if codecs.is_empty() {
+            return false;
+        } else if codecs.iter().all(|&codec| codec == self.compressor.number()) {
+            self.compressor.give_up_codec();
+        }
+        for &partition in partitions {
+            for batch in &mut queue(&mut self.topics, partition).sealed {
+                if [UNCOMPRESSED, self.compressor.number()].contains(&batch.codec()) {
+                    continue;
+                }
+                let Some(pieces) = recompress(&batch.pieces, &mut self.compressor) else {
+                    return false;
+                };
+                let length = pieces.iter().map(Bytes::len).sum();
+                self.sealed_bytes = self.sealed_bytes - batch.length + length;
+                (batch.pieces, batch.length) = (pieces, length);
+            }
+        }
+        true
     }
 
     pub(super) fn acknowledge(&mut self, partition: PartitionId) {

@@ -14,6 +14,35 @@ const KEPT_BYTES: usize = 2 << 20;
 /// Fewer bytes compress too badly by themselves.
 const SHORTEST_BLOCK: usize = 8 << 10;
 
+/// Kafka's numbers for compressions.
+pub(super) const UNCOMPRESSED: i16 = 0;
+pub(super) const ZSTD: i16 = 4;
+
+fn number_of(compression: Compression) -> i16 {
+    match compression {
+        Compression::None => UNCOMPRESSED,
+        Compression::Gzip => 1,
+        Compression::Snappy => 2,
+        Compression::Lz4 => 3,
+        Compression::Zstd => ZSTD,
+    }
+}
+
+/// The next to try, of which it warns. Old brokers lack zstd, and Event Hubs takes gzip at most.
+pub(crate) fn codec_after_refusal(refused: Compression) -> Option<Compression> {
+    let next = match refused {
+        Compression::Zstd => Compression::Lz4,
+        Compression::Lz4 | Compression::Snappy => Compression::Gzip,
+        Compression::Gzip => Compression::None,
+        Compression::None => return None,
+    };
+    tracing::warn!(
+        fix = "nothing. To spare each start this, set the compression that Kafka takes",
+        "Kafka refuses the compression {refused}, so batches are sent with {next}"
+    );
+    Some(next)
+}
+
 /// The records of a batch, of which the first may be compressed already.
 pub(super) struct BatchBody {
     ahead: lz4::Blocks,
@@ -63,6 +92,14 @@ impl Compressor {
         Self { compression, level, packed: Vec::new(), lz4: None, zstd: None }
     }
 
+    pub(super) fn number(&self) -> i16 {
+        number_of(self.compression)
+    }
+
+    pub(super) fn give_up_codec(&mut self) {
+        self.compression = codec_after_refusal(self.compression).unwrap_or(Compression::None);
+    }
+
     /// Compresses what it can while that is still in the core's cache. The body will not grow
     /// past `most_bytes`.
     #[inline]
@@ -91,10 +128,13 @@ impl Compressor {
         let (rest, mut parts) = (&body.rest[..], Vec::new());
         self.packed.clear();
         self.packed.shrink_to(KEPT_BYTES);
-        let (number, outcome) = match self.compression {
-            Compression::None => return (0, vec![Bytes::copy_from_slice(rest)]),
-            Compression::Gzip => (1, self.gzip(rest)),
-            Compression::Snappy => (2, self.snappy(rest)),
+        // The body may have been begun before lz4 was given up.
+        let compression =
+            if body.ahead.plain_bytes > 0 { Compression::Lz4 } else { self.compression };
+        let outcome = match compression {
+            Compression::None => return (UNCOMPRESSED, vec![Bytes::copy_from_slice(rest)]),
+            Compression::Gzip => self.gzip(rest),
+            Compression::Snappy => self.snappy(rest),
             Compression::Lz4 => {
                 parts.extend(body.ahead.start_of_frame());
                 self.lz4.get_or_insert_with(Lz4::new).end_frame(
@@ -102,17 +142,17 @@ impl Compressor {
                     rest,
                     &mut self.packed,
                 );
-                (3, Ok(()))
+                Ok(())
             }
-            Compression::Zstd => (4, self.zstd(rest)),
+            Compression::Zstd => self.zstd(rest),
         };
         let length = parts.iter().map(Bytes::len).sum::<usize>() + self.packed.len();
         // Once blocks were packed ahead, `rest` is not all of the records, and the frame is smaller.
         if body.ahead.plain_bytes > 0 || outcome.is_ok() && length < rest.len() {
             parts.push(Bytes::copy_from_slice(&self.packed));
-            (number, parts)
+            (number_of(compression), parts)
         } else {
-            (0, vec![Bytes::copy_from_slice(rest)])
+            (UNCOMPRESSED, vec![Bytes::copy_from_slice(rest)])
         }
     }
 

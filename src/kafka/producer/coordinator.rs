@@ -30,6 +30,8 @@ use crate::kafka::wire::{
 };
 use crate::model::Fault;
 
+const SHORTEST_TIMEOUT_MS: i32 = 1000;
+
 /// A transaction that the coordinator has ended.
 pub(super) struct EndedTransaction {
     pub result: TransactionResult,
@@ -50,7 +52,8 @@ pub(super) struct Coordinator {
     dialer: Arc<Dialer>,
     /// Without one there are no transactions, and any broker gives out a producer id.
     pub id: Option<TransactionalId>,
-    timeout_ms: i32,
+    /// It is halved until the coordinator takes it.
+    pub timeout_ms: i32,
     pub any_broker: AnyBroker,
     /// With the broker's id. One that has failed is kept, since it can tell why.
     pub link: Option<(i32, Link)>,
@@ -308,7 +311,10 @@ impl Coordinator {
     }
 
     fn started(&mut self, answer: &InitProducerIdResponse) -> Result<(), Fault> {
-        if self.is_granted(&self.taking_the_id(), code(answer.error_code))? {
+        let code = code(answer.error_code);
+        if code == Code::InvalidTransactionTimeout && self.timeout_ms > SHORTEST_TIMEOUT_MS {
+            self.timeout_ms = (self.timeout_ms / 2).max(SHORTEST_TIMEOUT_MS);
+        } else if self.is_granted(&self.taking_the_id(), code)? {
             let (id, epoch) = (answer.producer_id.0, answer.producer_epoch);
             let producer = ProducerIdAndEpoch { id, epoch, is_transactional: self.id.is_some() };
             self.described.fenced_by(*self.producer.insert(producer));

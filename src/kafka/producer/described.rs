@@ -4,13 +4,13 @@
 use std::time::Duration;
 
 use kafka_protocol::messages::{
-    ApiVersionsRequest, ApiVersionsResponse, DescribeTransactionsRequest,
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, DescribeTransactionsRequest,
     DescribeTransactionsResponse, TransactionalId,
 };
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::record_batch::ProducerIdAndEpoch;
-use crate::kafka::transaction::EarlierProducer;
+use crate::kafka::transaction::{EarlierProducer, is_withheld};
 use crate::kafka::wire::{InVersion, Link, Pending, RequestError, code};
 
 const TRANSACTIONAL_ID_NOT_FOUND: i16 = 105;
@@ -52,10 +52,15 @@ impl Described {
             Err(failure) => Err(failure),
             // A link answers in order, so this does not wait.
             Ok(answer) => asked.features.wait().map(|features| {
+                // A gateway may pass on the cluster's features, and not the request for this one.
+                let mut offered = features.api_keys.iter();
+                let can_end =
+                    offered.any(|it| it.api_key == ApiKey::EndTxn as i16 && it.max_version >= 5);
                 let mut features = features.finalized_features.iter();
-                self.bumps_epochs = features.any(|it| {
-                    it.name.as_str() == "transaction.version" && it.max_version_level >= 2
-                });
+                self.bumps_epochs = can_end
+                    && features.any(|it| {
+                        it.name.as_str() == "transaction.version" && it.max_version_level >= 2
+                    });
                 self.described(&answer)
             }),
         };
@@ -78,6 +83,7 @@ impl Described {
         match told.error_code {
             0 => {}
             TRANSACTIONAL_ID_NOT_FOUND => return Code::NoError,
+            number if is_withheld(code(number)) => return Code::NoError,
             number => return code(number),
         }
         let has_committed = match told.transaction_state.as_str() {

@@ -12,7 +12,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::backoff::{AFTER_FAILURE, Backoff};
 use super::batches::PartitionId;
 use crate::config::Address;
-use crate::identity::STATE_TOPICS;
+use crate::identity::is_state_topic;
 use crate::kafka::wire::{AnyBroker, Dialer, Pending, address, code};
 use crate::model::Fault;
 
@@ -108,7 +108,7 @@ impl Directory {
     }
 
     pub(super) fn is_state(&self, topic: usize) -> bool {
-        self.name(topic).starts_with(STATE_TOPICS)
+        is_state_topic(self.name(topic))
     }
 
     /// Has all topics looked up again. Unlike a doubt, this does not mind one that is gone.

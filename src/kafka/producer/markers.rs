@@ -15,7 +15,9 @@ use super::batches::PartitionId;
 use super::coordinator::Coordinator;
 use super::directory::Directory;
 use super::shipper::Shipper;
-use crate::kafka::transaction::{LastBatch, OpenTransaction, describe_producers, open_in};
+use crate::kafka::transaction::{
+    LastBatch, OpenTransaction, describe_producers, is_withheld, open_in,
+};
 use crate::kafka::wire::{Pending, RequestError};
 use crate::model::Fault;
 
@@ -150,10 +152,10 @@ impl Markers {
                 };
                 let told = told.remove(&(directory.name(partition.0).clone(), partition.1 as i32));
                 match told.map(|told| told.map(ours)) {
-                    Some(
-                        Ok(None)
-                        | Err(Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed),
-                    ) => _ = self.unmarked.remove(&partition),
+                    Some(Ok(None) | Err(Code::UnknownTopicOrPartition)) => {
+                        self.unmarked.remove(&partition);
+                    }
+                    Some(Err(code)) if is_withheld(code) => _ = self.unmarked.remove(&partition),
                     Some(Ok(Some(open))) if !coordinator.has_enrolled(partition) => {
                         if question.asked > unmarked.committed + LOST_AFTER {
                             return Err(Fault::unavailable(

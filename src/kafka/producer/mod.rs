@@ -17,5 +17,6 @@ mod shipper;
 mod stall;
 mod writer;
 
+pub(crate) use codec::codec_after_refusal;
 pub(crate) use settings::WriterSettings;
 pub(crate) use writer::Writer;

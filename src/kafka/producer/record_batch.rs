@@ -3,11 +3,15 @@
 use bytes::{BufMut, Bytes};
 
 use super::codec::{BatchBody, Compressor};
+use crate::kafka::scan::Decompressor;
 
 const HEADER_BYTES: usize = 61;
 /// The batch's length counts from here, and its checksum from after itself.
 const LENGTH_END: usize = 12;
 const CHECKSUM_AT: usize = 17;
+/// The low byte of the attributes, and its bits for the compression.
+const CODEC_AT: usize = 22;
+const CODEC_BITS: u8 = 7;
 const TRANSACTIONAL: i16 = 1 << 4;
 
 /// A record as the producer takes it.
@@ -96,16 +100,14 @@ impl OpenBatch {
         first_sequence: i32,
         compressor: &mut Compressor,
     ) -> Vec<Bytes> {
-        let (compression, mut pieces) = compressor.pack(&self.body);
-        let length: usize = pieces.iter().map(Bytes::len).sum();
         let mut batch = Vec::with_capacity(HEADER_BYTES);
         // The broker fills in the offset and its leader's epoch.
         batch.put_i64(0);
-        batch.put_i32((HEADER_BYTES - LENGTH_END + length) as i32);
+        batch.put_i32(0);
         batch.put_i32(-1);
         batch.put_u8(2);
         batch.put_u32(0);
-        batch.put_i16(compression | if producer.is_transactional { TRANSACTIONAL } else { 0 });
+        batch.put_i16(if producer.is_transactional { TRANSACTIONAL } else { 0 });
         batch.put_i32(self.count - 1);
         batch.put_i64(self.first_timestamp);
         batch.put_i64(self.latest_timestamp);
@@ -113,12 +115,32 @@ impl OpenBatch {
         batch.put_i16(producer.epoch);
         batch.put_i32(first_sequence);
         batch.put_i32(self.count);
-        let (checksum, covered) = batch[CHECKSUM_AT..].split_at_mut(4);
-        let add = |sum, piece: &Bytes| crc32c::crc32c_append(sum, piece);
-        checksum.copy_from_slice(&pieces.iter().fold(crc32c::crc32c(covered), add).to_be_bytes());
-        pieces.insert(0, batch.into());
-        pieces
+        complete(batch, compressor.pack(&self.body))
     }
+}
+
+/// Kafka's number for the compression of a sealed batch.
+pub(super) fn codec_of(pieces: &[Bytes]) -> i16 {
+    (pieces[0][CODEC_AT] & CODEC_BITS).into()
+}
+
+/// The same batch, with the compressor's present compression.
+pub(super) fn recompress(pieces: &[Bytes], compressor: &mut Compressor) -> Option<Vec<Bytes>> {
+    let (mut body, packed) = (BatchBody::new(0), pieces[1..].concat());
+    body.rest = Decompressor::default().unpack(codec_of(pieces) as u16, &packed).ok()?.to_vec();
+    Some(complete(pieces[0].to_vec(), compressor.pack(&body)))
+}
+
+/// Fills in what the header says of the records' bytes, and puts it before them.
+fn complete(mut header: Vec<u8>, (codec, mut pieces): (i16, Vec<Bytes>)) -> Vec<Bytes> {
+    let length = HEADER_BYTES - LENGTH_END + pieces.iter().map(Bytes::len).sum::<usize>();
+    header[LENGTH_END - 4..LENGTH_END].copy_from_slice(&(length as i32).to_be_bytes());
+    header[CODEC_AT] = header[CODEC_AT] & !CODEC_BITS | codec as u8;
+    let (checksum, covered) = header[CHECKSUM_AT..].split_at_mut(4);
+    let add = |sum, piece: &Bytes| crc32c::crc32c_append(sum, piece);
+    checksum.copy_from_slice(&pieces.iter().fold(crc32c::crc32c(covered), add).to_be_bytes());
+    pieces.insert(0, header.into());
+    pieces
 }
 
 fn length_of(bytes: Option<&[u8]>) -> i64 {

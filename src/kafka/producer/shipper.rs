@@ -15,6 +15,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::backoff::{AFTER_FAILURE, Backoff};
 use super::batches::{PartitionId, Queues};
+use super::codec::ZSTD;
 use super::coordinator::Coordinator;
 use super::directory::Directory;
 use crate::config::Address;
@@ -24,6 +25,8 @@ use crate::model::Fault;
 const REQUEST_TIMEOUT_MS: i32 = 30_000;
 /// Far below the 100 MiB that brokers take by default. A larger batch goes alone.
 const REQUEST_BYTES: usize = 4 << 20;
+/// Event Hubs hangs up on a request of more than 1,046,528 bytes.
+const CAUTIOUS_REQUEST_BYTES: usize = 1_000_000;
 /// Room for the ids of the client and its transaction, and for what goes with each batch.
 const REQUEST_HEADER_BYTES: usize = 1024;
 const FRAMING_BYTES: usize = 20;
@@ -54,6 +57,7 @@ pub(super) struct LeaderLink {
 
 struct Shipment {
     partitions: Vec<PartitionId>,
+    bytes: usize,
     answer: Pending<ProduceResponse>,
     last_checked: Instant,
 }
@@ -80,6 +84,9 @@ pub(super) struct Shipper {
     pub too_large: Option<TooLarge>,
     /// Of a request with several batches.
     most_bytes: usize,
+    /// Of the requests that were answered.
+    largest_answered: usize,
+    has_sent_zstd: bool,
 }
 
 impl Shipper {
@@ -94,6 +101,8 @@ impl Shipper {
             invalid_since,
             too_large: None,
             most_bytes,
+            largest_answered: 0,
+            has_sent_zstd: false,
         }
     }
 
@@ -142,7 +151,7 @@ impl Shipper {
                 *bytes += size;
             }
         }
-        for (broker, (address, partitions, _)) in loads {
+        for (broker, (address, partitions, bytes)) in loads {
             let timeout = self.dialer.cluster.number("request.timeout.ms");
             let load = |&partition: &PartitionId| {
                 Some((partition.1 as i32, queues.front(partition)?.pieces.clone()))
@@ -161,7 +170,8 @@ impl Shipper {
             self.under_way.extend(&partitions);
             let route = self.route(broker, address)?;
             let answer = route.link.ask(request, route.backoff.pause());
-            route.shipment = Some(Shipment { partitions, answer, last_checked: Instant::now() });
+            route.shipment =
+                Some(Shipment { partitions, bytes, answer, last_checked: Instant::now() });
         }
         Ok(())
     }
@@ -210,6 +220,7 @@ impl Shipper {
             route.last_used = Instant::now();
             let outcome = match shipment.answer.outcome() {
                 Some(Ok(answer)) => {
+                    self.largest_answered = self.largest_answered.max(shipment.bytes);
                     self.answered(&mut route, &shipment.partitions, &answer, queues, directory)
                 }
                 Some(Err(failure)) if failure.code == Code::MessageSizeTooLarge => {
@@ -218,6 +229,11 @@ impl Shipper {
                 }
                 Some(Err(failure)) => {
                     route.backoff.fail(AFTER_FAILURE);
+                    // A gateway that hangs up only after the whole request looks like an outage.
+                    let proven = self.largest_answered.max(CAUTIOUS_REQUEST_BYTES);
+                    if shipment.bytes > proven {
+                        self.most_bytes = self.most_bytes.min(proven);
+                    }
                     self.unanswered(&shipment.partitions, directory);
                     self.dialer.require_passing(&failure)
                 }
@@ -290,12 +306,14 @@ impl Shipper {
             codes.extend(partitions.map(|it| ((topic, it.index as usize), it.error_code)));
         }
         (route.refusal, route.is_over_quota) = (None, answer.throttle_time_ms > 0);
-        let mut refused = None;
+        let (mut refused, mut miscoded) = (None, Vec::new());
         for &partition in partitions {
             self.under_way.remove(&partition);
+            let is_zstd = queues.front(partition).is_some_and(|batch| batch.codec() == ZSTD);
             // Only an answer for this very partition proves that the batch is there.
             match codes.get(&partition).copied().unwrap_or(-1) {
                 0 => {
+                    self.has_sent_zstd |= is_zstd;
                     queues.acknowledge(partition);
                     self.in_doubt.remove(&partition);
                     self.invalid_since.remove(&partition);
@@ -305,12 +323,22 @@ impl Shipper {
                 {
                     route.refusal = Some(Code::InvalidRecord);
                 }
+                // Event Hubs throttles with this.
+                number if code(number) == Code::PolicyViolation => {
+                    (route.refusal, route.is_over_quota) = (Some(Code::PolicyViolation), true);
+                }
+                number if refuses_codec(code(number), is_zstd && !self.has_sent_zstd) => {
+                    miscoded.push((partition, code(number)));
+                }
                 number if is_passing(number) => {
                     route.refusal = Some(code(number));
                     directory.doubt(partition.0);
                 }
                 number => refused = refused.or(Some((partition, code(number)))),
             }
+        }
+        if !queues.change_codec(&Vec::from_iter(miscoded.iter().map(|it| it.0))) {
+            refused = refused.or(miscoded.pop());
         }
         match route.refusal {
             Some(_) => route.backoff.fail(AFTER_FAILURE),
@@ -342,6 +370,12 @@ impl Shipment {
             self.partitions.iter().filter_map(|&partition| directory.leader(partition));
         leaders.any(|leader| leader != (broker, &link.address))
     }
+}
+
+/// Brokers from before zstd have no code for a compression that they lack.
+fn refuses_codec(code: Code, is_first_zstd: bool) -> bool {
+    matches!(code, Code::UnsupportedCompressionType | Code::UnsupportedForMessageFormat)
+        || code == Code::Unknown && is_first_zstd
 }
 
 fn is_passing(error_code: i16) -> bool {

@@ -78,7 +78,7 @@ pub(super) fn explain(
     }
     let fix = match culprit {
         Some(Contact { is_over_quota: true, .. }) => {
-            "Raise this client's producer_byte_rate. Or raise [kafka] timeout; or, so that a commit \
+            "Raise this client's producer_byte_rate, or the service's throughput. Or raise [kafka] timeout; or, so that a commit \
              has less to send in that time, lower [kafka] buffer and [snapshot] chunk_rows"
         }
         Some(Contact { refusal: Some(Code::NotEnoughReplicas), .. }) => {

@@ -74,6 +74,14 @@ impl Writer {
         };
         let doing = writer.coordinator.taking_the_id();
         writer.wait_until(Some(&doing), |it| it.coordinator.is_started())?;
+        if writer.coordinator.timeout_ms < timeout_ms {
+            let taken = Duration::from_millis(writer.coordinator.timeout_ms as u64);
+            let refused = std::mem::replace(&mut writer.settings.kafka.timeout, taken);
+            tracing::warn!(
+                fix = "lower [kafka] timeout, or raise the brokers' transaction.max.timeout.ms",
+                "Kafka refuses a transaction timeout of {refused:?}, so it is {taken:?}"
+            );
+        }
         Ok(writer)
     }
 

@@ -14,7 +14,7 @@ const XERIAL_VERSIONS: usize = 8;
 /// Three bytes of snappy give at most 64.
 const SNAPPY_RATIO: usize = 22;
 
-pub(super) struct Decompressor {
+pub(in crate::kafka) struct Decompressor {
     most_bytes: usize,
     plain: Vec<u8>,
     zstd: Option<zstd::zstd_safe::DCtx<'static>>,
@@ -28,7 +28,11 @@ impl Default for Decompressor {
 
 impl Decompressor {
     /// `codec` is Kafka's number for the compression.
-    pub(super) fn unpack<'a>(&'a mut self, codec: u16, packed: &'a [u8]) -> io::Result<&'a [u8]> {
+    pub(in crate::kafka) fn unpack<'a>(
+        &'a mut self,
+        codec: u16,
+        packed: &'a [u8],
+    ) -> io::Result<&'a [u8]> {
         let Self { most_bytes, plain, zstd } = self;
         plain.clear();
         plain.shrink_to(KEPT_BYTES);

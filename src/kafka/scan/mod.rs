@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use batch::BadBatch;
 pub(super) use batch::batches_in;
-use codec::Decompressor;
+pub(super) use codec::Decompressor;
 use tokio_util::sync::CancellationToken;
 pub(crate) use walk::Seen;
 use walk::{WalkError, Wanted, end_of};

@@ -1,6 +1,5 @@
 //! Reads from the stack's shared broker. This needs the feature `server-tests`.
 
-use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::Arc;
 
@@ -31,8 +30,7 @@ impl TestTopic {
         let cluster = Cluster { brokers, client_id: name.clone(), properties: Vec::new() };
         let mut scanner = TopicScanner::new(cluster.clone()).unwrap();
         assert_eq!(scanner.spans(&name).unwrap(), []);
-        let (config, preferred) = (BTreeMap::new(), BTreeMap::new());
-        let spec = TopicSpec { partitions: 2, replication: Some(1), config, preferred };
+        let spec = TopicSpec { partitions: 2, replication: Some(1), ..TopicSpec::default() };
         assert!(Topics::new(&cluster).create_if_missing(&name, &spec).unwrap());
         Self { cluster, name, scanner }
     }

@@ -1,7 +1,6 @@
 //! A state topic, for all but its commits: its settings, reading it, and leaving requests. Every
 //! call blocks.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,10 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::read::{SILENCE_LIMIT, compact};
 use crate::kafka::scan::MARKER_PATIENCE;
-use crate::kafka::{BatchHeaders, Observer, TopicSettings, TopicSpec, Topics};
+use crate::kafka::{
+    BatchHeaders, Need, Observer, SERVICE_RECORD_LIMITS, TopicSettings, TopicSpec, Topics,
+    UNTIERED, Wish,
+};
 use crate::model::{Fault, Request};
 use crate::state::{Owner, PING, Producers, State, StateWrite, Stop, requests};
 
@@ -30,17 +32,25 @@ pub(crate) struct StateTopic<'a> {
 
 impl StateTopic<'_> {
     pub(crate) fn spec(replication: Option<i32>) -> TopicSpec {
-        let config = [
-            ("cleanup.policy", "compact"),
-            // The active segment is never compacted, and all of it is read at each start.
-            ("segment.bytes", "16777216"),
-            ("segment.ms", "600000"),
-            ("min.cleanable.dirty.ratio", "0.05"),
-            ("min.compaction.lag.ms", "0"),
-            ("max.message.bytes", "16000000"),
+        Self::spec_with_dirty_ratio(replication, "0.05")
+    }
+
+    pub(crate) fn spec_with_dirty_ratio(replication: Option<i32>, ratio: &str) -> TopicSpec {
+        const COMPACTED: (&str, &str) = ("cleanup.policy", "compact");
+        let wishes = vec![
+            Wish::new(Need::Required, &[&[COMPACTED], &[COMPACTED, UNTIERED]]),
+            // The active segment is never compacted, and all of it is read at each start. The
+            // second values are the least that Confluent Cloud takes.
+            Wish::tuning("segment.bytes", [16 << 20, 50 << 20]),
+            Wish::tuning("segment.ms", [600_000, 14_400_000]),
+            Wish::tuning(
+                "max.message.bytes",
+                [16_000_000].into_iter().chain(SERVICE_RECORD_LIMITS),
+            ),
+            Wish::tuning("min.compaction.lag.ms", [0]),
+            Wish::tuning("min.cleanable.dirty.ratio", [ratio]),
         ];
-        let config = config.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        TopicSpec { partitions: 1, replication, config, preferred: BTreeMap::new() }
+        TopicSpec { partitions: 1, replication, wishes, ..TopicSpec::default() }
     }
 
     pub(crate) fn ensure(&self, replication: Option<i32>) -> Result<TopicSettings, Fault> {
@@ -49,11 +59,25 @@ impl StateTopic<'_> {
     }
 
     pub(crate) fn require_compaction(&self, settings: &TopicSettings) -> Result<(), Fault> {
-        if settings.get("cleanup.policy").is_none() {
+        if settings.0.is_empty() && self.topics.brokers_tell_settings() {
             let what = format!("cannot read the cleanup.policy of state topic {}", self.name);
             return Err(Fault::refused(what, "grant this principal DescribeConfigs on that topic"));
         }
         self.refuse_deletion(settings, "the checkpoint")
+    }
+
+    /// For settings that have passed [`Self::require_compaction`].
+    pub(crate) fn unconfirmed_compaction(&self, settings: &TopicSettings) -> Option<Fault> {
+        settings.get("cleanup.policy").is_none().then(|| {
+            Fault::refused(
+                format!(
+                    "the brokers do not tell whether state topic {} is compacted. If it is not, \
+                     they will delete the checkpoint",
+                    self.name
+                ),
+                "see with the service's own tools that it is, and that its records do not expire",
+            )
+        })
     }
 
     /// `kept` is what the topic is for. Settings that may not be read pass.

@@ -105,6 +105,7 @@ layouts! {
     IncrementalAlterConfigsResponse, up to 0, flexible from 1: [
         Fixed(4), List(&[Fixed(2), Text, Fixed(1), Text]),
     ];
+    CreateTopicsResponse, up to 4, flexible from 5: [Fixed(4), List(&[Text, Fixed(2), Text])];
 }
 
 /// `bytes` begin with the header.

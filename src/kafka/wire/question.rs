@@ -48,6 +48,7 @@ questions! {
     Fetch: FetchRequest -> FetchResponse, 4..=11;
     ListOffsets: ListOffsetsRequest -> ListOffsetsResponse, 2..=5;
     IncrementalAlterConfigs: IncrementalAlterConfigsRequest -> IncrementalAlterConfigsResponse, 0..=0;
+    CreateTopics: CreateTopicsRequest -> CreateTopicsResponse, 2..=4;
     DescribeProducers: DescribeProducersRequest -> DescribeProducersResponse, 0..=0;
     DescribeTransactions: DescribeTransactionsRequest -> DescribeTransactionsResponse, 0..=0;
 }

@@ -8,10 +8,10 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::support::{Kafka, Outcome, PATIENCE, Record, Running, binwake, unique};
 
-pub(super) struct Gate {
+pub(crate) struct Gate {
     pub(super) kafka: Kafka,
-    pub(super) from: String,
-    pub(super) to: String,
+    pub(crate) from: String,
+    pub(crate) to: String,
     pub(super) dead: String,
 }
 
@@ -23,7 +23,7 @@ impl Gate {
         gate
     }
 
-    pub(super) fn without_topics(kafka: Kafka) -> Self {
+    pub(crate) fn without_topics(kafka: Kafka) -> Self {
         Self { kafka, from: unique("retry"), to: unique("again"), dead: unique("dead") }
     }
 
@@ -48,7 +48,7 @@ impl Gate {
     }
 
     /// Puts records on the retry topic, as a consumer that failed on them would.
-    pub(super) fn fail(&self, records: &[Record]) {
+    pub(crate) fn fail(&self, records: &[Record]) {
         self.fail_with(&self.producer(&[]), records);
     }
 
@@ -69,7 +69,7 @@ impl Gate {
         producer.flush(PATIENCE).unwrap();
     }
 
-    pub(super) fn forwarded_keys(&self) -> Vec<String> {
+    pub(crate) fn forwarded_keys(&self) -> Vec<String> {
         self.kafka.read(&self.to).iter().map(Record::key_text).collect()
     }
 }
@@ -86,7 +86,7 @@ pub(super) fn record(key: &str, headers: &[(&str, Option<&[u8]>)]) -> Record {
     }
 }
 
-pub(super) fn counted(key: &str, count: &str) -> Record {
+pub(crate) fn counted(key: &str, count: &str) -> Record {
     record(key, &[("RetryCount", Some(count.as_bytes()))])
 }
 

@@ -1,7 +1,7 @@
 //! `binwake relay` against a real broker: what it does with each record.
 
 mod faults;
-mod gate;
+pub(crate) mod gate;
 pub(crate) mod place;
 
 use std::ffi::CStr;

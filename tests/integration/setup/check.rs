@@ -219,14 +219,11 @@ fn every_fault_of_the_topics_is_found_at_once() {
     pipeline.kafka.create_topic(&pipeline.state_topic(), 1, &[]);
     pipeline.kafka.create_topic(&pipeline.topic("keyless"), 1, &[("cleanup.policy", "compact")]);
     let report = Report::of(&pipeline, 3);
-    assert_eq!(report.all("problem").len(), 6);
+    assert_eq!(report.all("problem").len(), 5);
     for text in ["collide", "replication 2", "cleanup.policy=delete", "is compacted", "absent"] {
         report.fix("problem", text);
     }
-    assert_eq!(
-        report.fix("problem", "transaction.max.timeout.ms"),
-        "set [kafka] timeout = \"15m\""
-    );
+    assert_eq!(report.fix("note", "transaction.max.timeout.ms"), "set [kafka] timeout = \"15m\"");
 }
 
 #[test]

@@ -17,18 +17,18 @@ use crate::support::{Outcome, Pipeline};
 const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)";
 
 /// What `binwake check --json` printed.
-struct Report(Value);
+pub(crate) struct Report(Value);
 
 impl Report {
     #[track_caller]
-    fn of(pipeline: &Pipeline, code: i32) -> Self {
+    pub(crate) fn of(pipeline: &Pipeline, code: i32) -> Self {
         let outcome = Outcome::of(&mut pipeline.command("check", &["--json"]));
         eprintln!("{}", outcome.stdout);
         Self(outcome.exits(code).hides(pipeline.mysql.account().1).json_lines().remove(0))
     }
 
     /// The message and the fix of each finding of this level.
-    fn all(&self, level: &str) -> Vec<(&str, &str)> {
+    pub(crate) fn all(&self, level: &str) -> Vec<(&str, &str)> {
         let findings = self.0["findings"].as_array().unwrap().iter();
         let findings = findings.filter(|finding| finding["level"] == level);
         findings.map(|it| (it["message"].as_str().unwrap(), it["fix"].as_str().unwrap())).collect()
@@ -36,7 +36,7 @@ impl Report {
 
     /// The fix of the one finding of this level whose message holds `text`.
     #[track_caller]
-    fn fix(&self, level: &str, text: &str) -> &str {
+    pub(crate) fn fix(&self, level: &str, text: &str) -> &str {
         let mut found = self.all(level);
         found.retain(|(message, _)| message.contains(text));
         assert_eq!(found.len(), 1, "{level}s that say {text:?}");

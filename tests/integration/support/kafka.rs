@@ -54,6 +54,11 @@ impl Kafka {
         Self(Instance::private("kafka", options))
     }
 
+    /// A broker of the test's own, of the first release that has transactions.
+    pub(crate) fn oldest() -> Self {
+        Self(Instance::private("kafka-0.11", &[]))
+    }
+
     pub(crate) fn brokers(&self) -> &str {
         self.field("brokers").as_str().unwrap()
     }

@@ -37,7 +37,7 @@ pub(crate) use kafka::Kafka;
 pub(crate) use mysql::{Mysql, Position, Session};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use process::{Outcome, Running, binwake};
-pub(crate) use proxy::{DEADLOCK, Mishap, Proxy, packet_relay};
+pub(crate) use proxy::{DEADLOCK, Mishap, Proxy, Service, packet_relay};
 pub(crate) use readers::read_by;
 pub(crate) use record::Record;
 pub(crate) use registry::Registry;

@@ -13,7 +13,7 @@ use super::stack::{Instance, stack};
 /// A statement may load gigabytes; one that takes longer than this is stuck.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(600);
 
-/// A server. Kinds are `mysql-5.7`, `mysql-8.0`, `mysql-8.4`, `mysql-9` and `mariadb`.
+/// A server. Kinds are `mysql-5.7`, `mysql-8.0`, `mysql-8.4`, `mysql-9`, `mariadb` and `mariadb-11`.
 #[derive(Clone)]
 pub(crate) struct Mysql(Arc<Instance>);
 

@@ -52,7 +52,7 @@ impl Pipeline {
             unread: BTreeMap::new(),
         };
         // Two tests may derive the same one of 1001 ids, and MariaDB tells readers apart by nothing else.
-        if mysql.field("kind") == "mariadb" && !mysql.is_private() {
+        if mysql.name().starts_with("mariadb") && !mysql.is_private() {
             pipeline.set("mysql.server_id", fastrand::i64(1 << 20..1 << 31));
         }
         pipeline

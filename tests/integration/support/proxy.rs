@@ -2,6 +2,7 @@
 
 mod broker;
 mod packets;
+mod service;
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub(crate) use broker::Mishap;
 pub(crate) use packets::{DEADLOCK, packet_relay};
+pub(crate) use service::Service;
 
 pub(crate) struct Proxy {
     port: u16,
@@ -33,6 +35,7 @@ struct State {
     is_down: bool,
     /// Set for a Kafka broker.
     broker: Option<broker::Plot>,
+    service: Option<Service>,
     /// So many more bytes pass before the open connections freeze.
     allowance: Option<usize>,
     bytes_per_second: Option<u32>,

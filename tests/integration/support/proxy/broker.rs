@@ -104,7 +104,18 @@ impl Shared {
 }
 
 pub(super) fn relay(mut client: TcpStream, mut server: TcpStream, number: usize, shared: &Shared) {
-    while let Ok(true) = exchange(&mut client, &mut server, number, shared) {}
+    let idle_limit = shared.lock().service.as_ref().and_then(|service| service.idle_limit);
+    let (_, mut has_produced) = (client.set_read_timeout(idle_limit), false);
+    loop {
+        match exchange(&mut client, &mut server, number, shared, &mut has_produced) {
+            Ok(true) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && has_produced => {
+                shared.lock().service.iter_mut().for_each(|service| service.idle_producers += 1);
+                break;
+            }
+            _ => break,
+        }
+    }
     let _ = client.shutdown(Shutdown::Both);
 }
 
@@ -114,15 +125,25 @@ fn exchange(
     server: &mut TcpStream,
     number: usize,
     shared: &Shared,
+    has_produced: &mut bool,
 ) -> io::Result<bool> {
     let mut request = read_frame(client)?;
     shared.admit(number, request.len());
     let api = u16::from_be_bytes([request[4], request[5]]);
+    let version = u16::from_be_bytes([request[6], request[7]]);
+    *has_produced |= api == PRODUCE;
+    if let Some(service) = &mut shared.lock().service {
+        if service.largest_request.is_some_and(|largest| request.len() > largest) {
+            return Ok(false);
+        } else if let Some(refusal) = service.refusal(&request) {
+            return client.write_all(&refusal).map(|()| true);
+        }
+    }
     // The header's first occurrence in a batch survives lz4.
     let has_changes = api == PRODUCE && memmem::find(&request, b"RetryCount").is_some();
     let swapped_back = shared.plot(|plot| {
         if api == END_TRANSACTION {
-            plot.commit_version = u16::from_be_bytes([request[6], request[7]]);
+            plot.commit_version = version;
             plot.swap.take_if(|swap| swap.has_begun);
         }
         let swap = plot.swap.as_mut().filter(|_| api == ADD_PARTITIONS)?;
@@ -156,6 +177,7 @@ fn exchange(
             ask(&mut server, &commit)?;
         } else if mishap.is_none() {
             shared.plot(|plot| replace(&mut answer, &plot.addresses));
+            shared.lock().service.iter().for_each(|it| it.edit(api, version, &mut answer));
             swapped_back.iter().for_each(|names| replace(&mut answer, names));
             return client.write_all(&answer).map(|()| true);
         }
