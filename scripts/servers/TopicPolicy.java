@@ -3,6 +3,7 @@ import java.io.UncheckedIOException;
 import java.util.Map;
 import java.util.Properties;
 import org.apache.kafka.common.errors.PolicyViolationException;
+import org.apache.kafka.common.internals.Topic;
 import org.apache.kafka.common.utils.Utils;
 import org.apache.kafka.server.policy.AlterConfigPolicy;
 import org.apache.kafka.server.policy.CreateTopicPolicy;
@@ -20,6 +21,9 @@ public class TopicPolicy implements CreateTopicPolicy, AlterConfigPolicy {
     }
 
     public void validate(CreateTopicPolicy.RequestMetadata request) {
+        if (Topic.isInternal(request.topic())) {
+            return;
+        }
         Properties rules = rules();
         require("topic", request.topic(), rules.getProperty("topic"));
         require("partitions", String.valueOf(request.numPartitions()), rules.getProperty("partitions"));

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rdkafka::admin::{
     AdminClient, AdminOptions, ConfigEntry, ConfigSource, OwnedResourceSpecifier, ResourceSpecifier,
 };
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::Metadata;
 use super::client::{Cluster, Observer, drop_in_background};
@@ -243,7 +243,7 @@ impl Topics {
 
     fn entries(&self, of: ResourceSpecifier<'_>, doing: &str) -> Result<Vec<ConfigEntry>, Fault> {
         let resources = match block_on(self.admin()?.describe_configs([&of], &options())) {
-            Err(error) if error.rdkafka_error_code() == Some(Code::UnsupportedFeature) => {
+            Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => {
                 self.lacks_settings.store(true, Ordering::Relaxed);
                 Vec::new()
             }

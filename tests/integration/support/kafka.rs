@@ -91,7 +91,9 @@ impl Kafka {
     }
 
     pub(crate) fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
+        // The oldest broker cannot be asked for its default.
+        let replicas = if self.field("kind") == "kafka" { -1 } else { 1 };
+        let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
         topic.config = settings.to_vec();
         let created = block_on(self.admin().create_topics([&topic], &AdminOptions::new()));
         created.unwrap().remove(0).unwrap();

@@ -17,6 +17,8 @@ const UNSUPPORTED_FOR_MESSAGE_FORMAT: i16 = 43;
 const POLICY_VIOLATION: i16 = 44;
 /// Where the body of an answer begins, in the versions whose header has no tags.
 const BODY: usize = 8;
+/// In the answer to `DescribeProducers`.
+const PRODUCER_BYTES: usize = 37;
 
 #[derive(Clone, Default)]
 pub(crate) struct Service {
@@ -85,7 +87,6 @@ impl Service {
         Some(answer)
     }
 
-    /// No list in these answers has more than 126 elements, so a short count takes one byte.
     pub(super) fn edit(&self, api: u16, version: u16, answer: &mut [u8]) {
         match api {
             API_VERSIONS if answer[BODY..BODY + 2] == [0, 0] => {
@@ -105,13 +106,14 @@ impl Service {
                 answer[BODY + 7] = CLUSTER_AUTHORIZATION_FAILED;
             }
             DESCRIBE_PRODUCERS if self.denies_descriptions => {
-                let mut at = BODY + 6;
-                for _ in 1..answer[at - 1] {
-                    at += usize::from(answer[at]) + 1;
-                    for _ in 1..answer[at - 1] {
+                let mut at = BODY + 5;
+                for _ in 0..length(answer, &mut at) {
+                    at += length(answer, &mut at);
+                    for _ in 0..length(answer, &mut at) {
                         answer[at + 5] = CLUSTER_AUTHORIZATION_FAILED;
-                        at += 6 + usize::from(answer[at + 6].max(1));
-                        at += 1 + 37 * usize::from(answer[at] - 1) + 1;
+                        at += 6;
+                        at += length(answer, &mut at);
+                        at += PRODUCER_BYTES * length(answer, &mut at) + 1;
                     }
                     at += 1;
                 }
@@ -130,4 +132,12 @@ fn copy_count(request: &mut &[u8], answer: &mut Vec<u8>) -> u32 {
     let count = request.get_u32();
     answer.put_u32(count);
     count
+}
+
+/// Of a list or a text in a flexible version. It moves `at` past it.
+fn length(answer: &[u8], at: &mut usize) -> usize {
+    let bytes = &answer[*at..];
+    let bytes = &bytes[..=bytes.iter().position(|&byte| byte < 0x80).unwrap()];
+    *at += bytes.len();
+    bytes.iter().rev().fold(0, |sum, &byte| sum << 7 | usize::from(byte & 0x7f)).saturating_sub(1)
 }
