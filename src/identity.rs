@@ -13,7 +13,7 @@ use twox_hash::{XxHash3_128, XxHash64};
 use crate::model::Fault;
 
 /// What the names of the state topic and the index topic begin with, unless the file says otherwise.
-pub(crate) const STATE_TOPIC_PREFIX: &str = "_binwake";
+const STATE_TOPIC_PREFIX: &str = "_binwake";
 const HASH_DIGITS: usize = 32;
 
 const FIRST_SERVER_ID: u32 = 5400;

@@ -1,3 +1,4 @@
+import java.io.File;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.Map;
@@ -15,9 +16,11 @@ import org.apache.kafka.server.policy.CreateTopicPolicy;
  */
 public class TopicPolicy implements CreateTopicPolicy, AlterConfigPolicy {
     private String file;
+    private String data;
 
     public void configure(Map<String, ?> properties) {
         file = (String) properties.get("topic.policy.file");
+        data = (String) properties.get("log.dirs");
     }
 
     public void validate(CreateTopicPolicy.RequestMetadata request) {
@@ -31,6 +34,10 @@ public class TopicPolicy implements CreateTopicPolicy, AlterConfigPolicy {
     }
 
     public void validate(AlterConfigPolicy.RequestMetadata request) {
+        // The controller also asks about a topic that it is creating.
+        if (!new File(data, request.resource().name() + "-0").exists()) {
+            return;
+        }
         Properties rules = rules();
         request.configs().forEach((name, value) ->
             require(name, String.valueOf(value), rules.getProperty("later." + name, patternOf(name, rules))));

@@ -58,3 +58,23 @@ fn the_manuals_examples_have_only_known_keys() {
         assert_eq!(document.err(), None, "{example}");
     }
 }
+
+#[test]
+fn each_managed_services_example_completes_a_pipeline_file() {
+    let guide = include_str!("../../docs/guides/managed-services.md");
+    let secrets = regex::Regex::new(r"\{\{ env\.\w+ }}").unwrap();
+    let mut examples = guide.split("```toml\n").skip(1).map(|example| {
+        let example = secrets.replace_all(example.split("```").next().unwrap(), "secret");
+        example.parse::<toml::Table>().unwrap()
+    });
+    let (whole, mut count) = (examples.next().unwrap(), 0);
+    for example in examples {
+        let (mut sections, file) = (whole.clone(), tempfile::NamedTempFile::new().unwrap());
+        sections.extend(example);
+        std::fs::write(&file, sections.to_string()).unwrap();
+        let unused = super::load_file(file.path()).map(|mut it| it.remove(0).unused);
+        assert_eq!(unused, Ok(Vec::new()), "{sections}");
+        count += 1;
+    }
+    assert_eq!(count, guide.matches("\n### ").count());
+}

@@ -15,7 +15,7 @@ use super::reader::KeyReader;
 use super::unused::{self, Sender, is_set, unused, unused_properties, unused_property};
 use super::{Address, Properties, Secret, TableFilter, TlsFiles, address, check_topic_name};
 use super::{Columns, Flatten, RecordSettings, RegistrySettings, Routing, RoutingRule};
-use crate::identity::{Identity, STATE_TOPIC_PREFIX, is_reserved_topic};
+use crate::identity::{Identity, is_reserved_topic};
 use crate::model::{Fault, Operation, shell_word};
 
 /// Leaves room for the default dead-letter topic, and for short table names.
@@ -94,10 +94,9 @@ impl Pipeline {
         Fault { fix: ready(&fault.fix), ..fault.reworded(ready) }
     }
 
-    pub(super) fn read(file: &KeyReader, mut identity: Identity) -> Result<Self, Fault> {
+    pub(super) fn read(file: &KeyReader, identity: Identity) -> Result<Self, Fault> {
         let mysql = Mysql::read(file, &identity)?;
         let mut kafka = Kafka::read(file, &identity)?;
-        identity.state_topic_prefix.clone_from(&kafka.state_topic_prefix);
         let mut unused = kafka.take_settings_from_properties(file);
         unused.extend(unused_properties(&kafka.properties, Sender::Pipeline, kafka.compression)?);
         let records = RecordSettings::read(file, &kafka.topic_prefix)?;
@@ -213,8 +212,20 @@ fn identify(mut file: KeyReader) -> Result<(Identity, KeyReader), Fault> {
         }
     }
     let part = |name| file.scope.identity.get(name).map_or("", String::as_str);
-    let identity = Identity::new(part("namespace"), part("flow"), part("task"), part("iteration"))?;
+    let mut identity =
+        Identity::new(part("namespace"), part("flow"), part("task"), part("iteration"))?;
+    if let Some(prefix) = file.parsed("kafka.state_topic_prefix", state_topic_prefix)? {
+        identity.state_topic_prefix = prefix;
+    }
     Ok((identity, file))
+}
+
+fn state_topic_prefix(text: &str) -> Result<String, String> {
+    check_topic_name(text)?;
+    if text.len() > LONGEST_STATE_TOPIC_PREFIX {
+        return Err(format!("shorten it to {LONGEST_STATE_TOPIC_PREFIX} characters or fewer"));
+    }
+    Ok(text.to_owned())
 }
 
 fn identity_part(file: &KeyReader, part: &str) -> Result<String, Fault> {
@@ -336,6 +347,7 @@ pub(crate) struct Kafka {
     /// Comma-separated, and empty when the file names none.
     pub brokers: String,
     pub topic_prefix: String,
+    /// The identity has it too, but a reload must see it change.
     pub state_topic_prefix: String,
     pub partitions: i32,
     pub has_chosen_partitions: bool,
@@ -367,17 +379,7 @@ impl Kafka {
         let topic_prefix = written.unwrap_or_else(|| identity.default_topic_prefix());
         Ok(Self {
             brokers: file.list("kafka.brokers", address::broker)?.join(","),
-            state_topic_prefix: file
-                .parsed("kafka.state_topic_prefix", |prefix| {
-                    check_topic_name(prefix)?;
-                    if prefix.len() > LONGEST_STATE_TOPIC_PREFIX {
-                        return Err(format!(
-                            "shorten it to {LONGEST_STATE_TOPIC_PREFIX} characters or fewer"
-                        ));
-                    }
-                    Ok(prefix.to_owned())
-                })?
-                .unwrap_or_else(|| STATE_TOPIC_PREFIX.into()),
+            state_topic_prefix: identity.state_topic_prefix.clone(),
             partitions: file.get("kafka.partitions")?,
             has_chosen_partitions: file.is_written("kafka.partitions"),
             replication: file.optional("kafka.replication")?,

@@ -40,7 +40,7 @@ fn a_service_like_event_hubs_takes_a_pipeline_and_the_relay_with_their_defaults(
     ));
     pipeline.catch_up();
     assert_eq!(pipeline.differences(&["large"]), [""; 0]);
-    assert_eq!(proxy.service().throttles, 0);
+    assert_eq!((proxy.service().throttles, proxy.service().has_hung_up), (0, true));
 
     proxy.imitate(Service { throttles: 1, ..service });
     relays(&pipeline.kafka, &proxy.address()).1.warns_of("refuses the compression lz4");
@@ -59,9 +59,9 @@ fn a_service_may_deny_what_it_lists_take_no_compression_and_close_idle_connectio
     let (pipeline, proxy) = behind(service, &mysql, "CREATE TABLE t (id INT PRIMARY KEY)");
     pipeline.catch_up();
     let running = pipeline.spawn(&["--max-records", "2"]).ready();
+    let before = proxy.service().idle_producers;
     pipeline.sql("INSERT INTO t VALUES (1)");
     pipeline.kafka.wait_for_records(&pipeline.topic("t"), 1);
-    let before = proxy.service().idle_producers;
     wait_until("the idle limit", || proxy.service().idle_producers > before);
     pipeline.sql("INSERT INTO t VALUES (2)");
     running.wait().succeeds().warns_of("so batches are sent with none");

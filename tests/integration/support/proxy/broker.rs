@@ -134,6 +134,7 @@ fn exchange(
     *has_produced |= api == PRODUCE;
     if let Some(service) = &mut shared.lock().service {
         if service.largest_request.is_some_and(|largest| request.len() > largest) {
+            service.has_hung_up = true;
             return Ok(false);
         } else if let Some(refusal) = service.refusal(&request) {
             return client.write_all(&refusal).map(|()| true);

@@ -30,6 +30,7 @@ pub(crate) struct Service {
     pub(crate) refused_codecs: Vec<u8>,
     /// It hangs up after it has read a longer one.
     pub(crate) largest_request: Option<usize>,
+    pub(crate) has_hung_up: bool,
     /// So many more `Produce` requests are refused as too much.
     pub(crate) throttles: usize,
     /// It hangs up on a connection that is quiet for this long.
