@@ -81,6 +81,8 @@ impl<'a> Query<'a> {
                 let name = |_| rest.checked_eat(memchr::memchr(0, rest.0)? + 1)?.strip_suffix(&[0]);
                 self.databases = (0..count).map(name).collect::<Option<_>>()?;
             }
+            // MariaDB's `character_set_collations`, in pairs of numbers.
+            131 => skipped = usize::from(rest.checked_eat_u8()?) * 4,
             _ => return None,
         }
         rest.checked_eat(skipped).map(drop)

@@ -275,7 +275,7 @@ impl Assembler {
     }
 }
 
-/// The server ignores accents in a savepoint's name, and logs it as each statement spelled it.
+/// Most servers ignore accents in a savepoint's name, and all log it as each statement spelled it.
 fn may_differ_by_accents(a: &str, b: &str) -> bool {
     a.chars().count() == b.chars().count()
         && a.chars().zip(b.chars()).all(|(a, b)| a == b || !a.is_ascii() || !b.is_ascii())

@@ -126,7 +126,8 @@ enum Subcode {
 fn read_words(error: &ServerError) -> (Option<Subcode>, Option<usize>) {
     let says = |words: &str| error.message.contains(words);
     let subcode = match error.code {
-        1236 | 4052 if says("same server_uuid/server_id") => Some(Subcode::SameReaderId),
+        4052 => Some(Subcode::SameReaderId),
+        1236 if says("same server_uuid/server_id") => Some(Subcode::SameReaderId),
         1236 if says("GTID_MODE") => Some(Subcode::GtidMode),
         1236 if says("max_allowed_packet") => Some(Subcode::EventTooLarge),
         1236 if says("net_") || says("Failed on") => Some(Subcode::ReadFailed),

@@ -308,7 +308,12 @@ fn a_pipeline_takes_up_gtids_when_the_server_turns_them_on() {
 
 #[test]
 fn on_mariadb_a_shared_server_id_is_refused_or_ends_in_a_stop_that_names_it() {
-    let mysql = Mysql::private("mariadb", &[]);
+    // The two word their error differently.
+    ["mariadb", "mariadb-11"].into_iter().for_each(shares_a_server_id);
+}
+
+fn shares_a_server_id(kind: &str) {
+    let mysql = Mysql::private(kind, &[]);
     let pipeline = || Pipeline::on(&mysql, &Kafka::shared(), TABLE).with("mysql.server_id", 77);
     let (first, second) = (pipeline(), pipeline());
     let account = mysql.account().0;

@@ -222,3 +222,23 @@ fn time_zones_of_server_and_process_change_nothing() {
     assert!(first.peek().is_some());
     first.for_each(|record| assert_eq!(record.after()["at_utc"], "2024-12-31T18:25:00.000001Z"));
 }
+
+#[test]
+fn mariadb_11_has_more_in_a_statements_event_later_timestamps_and_vectors() {
+    let mut pipeline = Pipeline::on(&Mysql::shared_of("mariadb-11"), &Kafka::shared(), "DO 0")
+        .with("records.format", "json-schemas");
+    pipeline.begin();
+    pipeline.sql(
+        "SET time_zone = '+05:30';
+         CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NULL DEFAULT '2020-01-02', v VECTOR(2), l TEXT);
+         BEGIN; INSERT INTO t VALUES (1, '2100-01-01 05:30:00', VEC_FROMTEXT('[1,2]'), 'é');
+         SAVEPOINT café; CREATE TEMPORARY TABLE pad (n INT); INSERT INTO t (id) VALUES (66);
+         SAVEPOINT cafe; ROLLBACK TO café; COMMIT",
+    );
+    pipeline.catch_up();
+    let [record] = &pipeline.records("t")[..] else { panic!("one row stays") };
+    let record = record.json();
+    assert_eq!(record["schema"]["fields"][1]["fields"][1]["default"], "2020-01-01T18:30:00Z");
+    let row = serde_json::json!({"id": 1, "at": "2100-01-01T00:00:00Z", "v": [1.0, 2.0], "l": "é"});
+    assert_eq!(record["payload"]["after"], row);
+}
