@@ -24,6 +24,8 @@ pub(super) struct TableAudit {
     key_fields: Vec<String>,
     /// Those of them that `[columns]` hides.
     hidden: Vec<String>,
+    /// Its keys name their table, and their columns in lower case.
+    has_maxwell_keys: bool,
     /// The fields that routing adds to its keys.
     marks: Vec<String>,
     pub exposure: Exposure,
@@ -105,6 +107,8 @@ impl TableAudit {
             |it: &Column| config.columns.treatment(&table.name, &it.name, history.former(&it.name));
         let hidden =
             table.columns.iter().filter(|it| treatment(it).visible_of(it) < VisibleChars::ALL);
+        let as_in_key =
+            |name: String| if records.has_maxwell_keys() { name.to_lowercase() } else { name };
         let field = |name: &String| format::field_in(records.format, records, name);
         let sent = table.columns.iter().filter(|it| !treatment(it).is_left_out);
         let sent = BTreeSet::from_iter(sent.map(|it| field(&it.name)));
@@ -114,9 +118,12 @@ impl TableAudit {
             name: name.clone(),
             spelling: table.name.clone(),
             key: key_names(table, config, records.format),
-            key_fields: key_names(table, config, records.key_format),
+            key_fields: Vec::from_iter(
+                key_names(table, config, records.key_format).into_iter().map(as_in_key),
+            ),
+            has_maxwell_keys: records.has_maxwell_keys(),
             hidden: hidden
-                .map(|it| format::field_in(records.key_format, records, &it.name))
+                .map(|it| as_in_key(format::field_in(records.key_format, records, &it.name)))
                 .collect(),
             marks: route.key_fields.iter().map(|(name, _)| name.clone()).collect(),
             exposure: Exposure::new(table, history, lineage.present(), config),
@@ -180,7 +187,8 @@ impl TableAudit {
 
     /// Whether a delete under one of its keys could hit another table's row.
     pub(super) fn has_rivals(&self) -> bool {
-        self.shares_keys || (self.is_routed && self.marks.is_empty() && self.foreign > 0)
+        !self.has_maxwell_keys
+            && (self.shares_keys || (self.is_routed && self.marks.is_empty() && self.foreign > 0))
     }
 
     /// Counts a record whose key or rows show what `[columns]` hides.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{numbered, repaired};
 use crate::support::{Outcome, Pipeline, Record, read_by};
-use crate::verify::Report;
+use crate::verify::{Report, unlogged};
 
 fn texts(records: &[Record]) -> Vec<String> {
     records.iter().filter_map(|it| String::from_utf8(it.value.clone()?).ok()).collect()
@@ -125,6 +125,9 @@ fn values_are_spelled_as_maxwell_and_canal_spell_them_and_stay_right_through_alt
         Report::of(pipeline).lists(&[]);
     }
     assert_eq!(maxwell.records("t").iter().filter(|it| it.json()["type"] == "delete").count(), 2);
+    unlogged(maxwell, "INSERT INTO u VALUES (5); UPDATE t SET b = 0");
+    let different = format!(r#"t different {{"id":{}}} b"#, u64::MAX);
+    Report::of(maxwell).lists(&[&different, r#"u missing {"id":5}"#]);
 }
 
 #[test]
