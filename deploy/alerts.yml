@@ -24,7 +24,7 @@ groups:
       - alert: BinwakePipelineDown
         expr: >-
           max by (job, pipeline) (binwake_up) == 0
-          unless max by (job, pipeline) (binwake_pipeline_state{state=~"failed|finished"}) == 1
+          unless max by (job, pipeline) (binwake_pipeline_state{state=~"failed|finished|paused"}) == 1
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -208,7 +208,7 @@ impl<'a> Brokers<'a> {
         report: &mut Report,
     ) {
         let what = format!("{} has no key, and topic {topic} is compacted", table.name);
-        if has_default_compaction(&self.pipeline.kafka.topic_config, settings) {
+        if has_default_compaction(self.pipeline.kafka.config_of(topic), settings) {
             let what = format!("{what}, so the pipeline will set its cleanup.policy to delete");
             let fix = "see that this principal has AlterConfigs on the topic, or give the table a primary key";
             return report.add(Level::Note, Fault::refused(what, fix));
@@ -252,7 +252,7 @@ impl<'a> Brokers<'a> {
         );
         let is_chosen = ["cleanup.policy", "retention.ms", "retention.bytes"]
             .iter()
-            .any(|name| kafka.topic_config.contains_key(*name));
+            .any(|name| kafka.config_of(first).contains_key(*name));
         report.add(if is_chosen { Level::Note } else { Level::Warning }, Fault::refused(what, fix));
     }
 
@@ -266,7 +266,7 @@ impl<'a> Brokers<'a> {
         report: &mut Report,
     ) -> Result<Option<TopicSettings>, Fault> {
         let (kafka, is_state) = (&self.pipeline.kafka, name == self.state_topic);
-        let prefix = format!("{}.", kafka.topic_prefix);
+        let prefix = crate::format::start_of_topics(kafka);
         let resource = match name.starts_with(&prefix) {
             true => Resource::TopicsStartingWith(prefix),
             false => Resource::Topic(name.to_owned()),
@@ -277,7 +277,7 @@ impl<'a> Brokers<'a> {
                 let spec = if is_state {
                     StateTopic::spec(kafka.replication)
                 } else {
-                    topic_spec(kafka, kind)
+                    topic_spec(kafka, name, kind)
                 };
                 let mut settings = spec.config.clone();
                 match self.destination.topics.rehearse_creation(name, &spec)? {

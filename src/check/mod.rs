@@ -7,6 +7,7 @@ mod acl;
 mod brokers;
 mod cascades;
 mod report;
+mod selection;
 mod server;
 mod sharing;
 mod tables;
@@ -61,6 +62,9 @@ fn examine<'a>(
         let hidden = state.as_ref().map(|state| state.hiding()).unwrap_or_default();
         let mut tables = tables::check(pipeline, server.as_ref(), hidden, &mut report).await;
         tables.iter().for_each(|planned| writers.check(pipeline, all, planned, &mut report));
+        if let Some(planned) = &mut tables {
+            selection::check_tables(pipeline, planned, &mut report).await;
+        }
         let mut needs_index = false;
         if let Some(planned) = tables.as_mut().filter(|_| extent == Extent::Full) {
             needs_index = cascades::needs_index(pipeline, planned);
@@ -71,6 +75,7 @@ fn examine<'a>(
         let captured = tables.as_ref().map_or(&[][..], |planned| &planned.captured);
         check_registry(pipeline, tables.as_ref().map_or(&[], |it| &it.schemas), &mut report);
         let Some(brokers) = &brokers else { return };
+        selection::check_signal_topic(pipeline, &mut report);
         let limits = brokers.check_topics(captured, &mut report);
         if needs_index {
             brokers.check_index(&mut report);

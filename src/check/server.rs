@@ -65,6 +65,7 @@ impl CheckedHost<'_> {
         let readers = server.readers(&mut connection).await?;
         self.check_id(&server, readers, all);
         self.check_failover(&server);
+        self.check_what_is_logged(&server);
         self.findings.unchecked.extend(server.risks_in_a_power_cut());
         report.account = Some(mysql::account_spellings(&mut connection).await?);
         let mut inspector =
@@ -107,6 +108,34 @@ impl CheckedHost<'_> {
                 && self.pipeline.mysql.server_id_source == ServerIdSource::Derived;
             let Findings { warnings, unchecked: notes, .. } = &mut self.findings;
             if is_chance { notes } else { warnings }.push(endpoint.refusal(what, CHOOSE_AN_ID));
+        }
+    }
+
+    fn check_what_is_logged(&mut self, server: &Server) {
+        let (endpoint, sources) = (&server.endpoint, &self.pipeline.capture.gtid_sources);
+        let (name, own) = match server.version.is_mariadb() {
+            true => {
+                let ids = ["gtid_domain_id", "server_id"].map(|it| server.variable(&[it]));
+                ("binlog_annotate_row_events", ids.map(Option::unwrap_or_default).join("-"))
+            }
+            false => ("binlog_rows_query_log_events", server.identity.to_string()),
+        };
+        if self.pipeline.mysql.reads_queries && server.variable(&[name]) == Some("OFF") {
+            self.findings.warnings.push(endpoint.refusal(
+                format!("{name} is OFF, so source.query stays null"),
+                format!("set {name} = ON on the server, or remove [records] include_query"),
+            ));
+        }
+        if !sources.admits_all() && server.variable(&["gtid_mode"]).is_some_and(|it| it != "ON") {
+            self.findings.warnings.push(endpoint.refusal(
+"gtid_mode is not ON, and a transaction without a GTID is captured wherever it is from",
+"set gtid_mode = ON, or remove gtid_sources and exclude_gtid_sources from [capture]",
+));
+        } else if !sources.admits(&own) {
+            self.findings.unchecked.push(endpoint.refusal(
+format!("the changes that are made on this server itself, {own}, give no records"),
+"nothing if that is meant. Else correct [capture] gtid_sources and exclude_gtid_sources",
+));
         }
     }
 

@@ -8,6 +8,7 @@ mod init;
 mod iteration;
 mod logging;
 mod output;
+mod pause;
 mod progress;
 mod relay;
 mod run;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::model::{Cause, Fault};
+use crate::model::{Cause, Control, Fault};
 use crate::relay::RelayOptions;
 
 /// Streams MySQL's binlog into Kafka as Debezium records, exactly once.
@@ -48,8 +49,12 @@ enum Command {
     Run(run::Args),
     /// Show position, lag and snapshot progress, from Kafka and MySQL alone
     Status(status::Args),
-    /// Have the pipeline read these tables again, whether or not it is running
+    /// Have the pipeline read these tables again, or stop, pause or resume its snapshots
     Snapshot(snapshot::Args),
+    /// Have pipelines send nothing until they are resumed, across restarts too
+    Pause(pause::Args),
+    /// Have paused pipelines go on where they were
+    Resume(pause::Args),
     /// Compare topics with their tables, and have differences repaired
     Verify(verify::Args),
     /// Print each pipeline's identity and server_id, without connecting to anything
@@ -80,6 +85,8 @@ impl Command {
             Self::Verify(args) => return verify::run(args),
             Self::Init(args) => init::run(args)?,
             Self::Snapshot(args) => snapshot::run(args)?,
+            Self::Pause(args) => pause::run(args, Control::Pause)?,
+            Self::Resume(args) => pause::run(args, Control::Resume)?,
             Self::Identity(args) => identity::run(args)?,
             Self::Import(args) => import::run(args)?,
             Self::DeadLetters(args) => dead_letters::run(args)?,

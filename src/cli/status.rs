@@ -63,6 +63,7 @@ fn state(status: &RemoteStatus) -> &'static str {
     match status.running {
         _ if status.last_stop.is_some() => "stopped by a fault",
         _ if status.position.is_none() => "never run",
+        _ if status.paused_since.is_some() => "paused",
         Some(true) => "running",
         Some(false) => "not running",
         None => UNKNOWN,
@@ -124,6 +125,9 @@ fn text(status: &RemoteStatus) -> String {
     let mut text = [status.pipeline.clone(), row("state", &state), stop(status)].concat();
     let Some(position) = &status.position else { return text };
     let mut row = |name: &str, value: String| text += &row(name, &value);
+    if let Some(time) = status.paused_since {
+        row("paused", format!("since {time:.0}, until `binwake resume`"));
+    }
     row("position", format!("{}:{}", position.file, position.offset));
     if let Some(gtids) = position.gtids.as_ref().filter(|gtids| !gtids.is_empty()) {
         row("GTIDs", gtids.to_string());
@@ -144,6 +148,14 @@ fn text(status: &RemoteStatus) -> String {
             (tables, requests) => format!("tables left: {tables}, requests waiting: {requests}"),
         },
     );
+    if !snapshot.paused.is_empty() {
+        let names =
+            Vec::from_iter(snapshot.paused.iter().take(MOST_TABLES).map(|it| printable(it)));
+        row(
+            "",
+            format!("{} paused: {}", counted(snapshot.paused.len(), "table"), names.join(", ")),
+        );
+    }
     for table in &snapshot.reading {
         let estimate = table.estimate.map(|rows| format!(" of about {rows}")).unwrap_or_default();
         row("", format!("{}: {}{estimate} rows", printable(&table.table.to_string()), table.rows));

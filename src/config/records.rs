@@ -6,7 +6,7 @@ use super::columns::ColumnPatterns;
 use super::kind::choice;
 use super::pattern::Pattern;
 use super::reader::KeyReader;
-use super::sections::topic;
+use super::sections::{Kafka, topic};
 use super::{Secret, TlsFiles};
 use crate::model::{Fault, IdPlace, MovedIds, Operation, TableName};
 
@@ -21,6 +21,7 @@ choice!(UnsignedBigintMode: Long, Precise, Wrap);
 choice!(TinyintMode: Int16, Int8);
 choice!(BooleanMode: Number, Boolean);
 choice!(NameMode: None, Avro, AvroUnicode);
+choice!(Connector: Mysql, Mariadb);
 choice!(Subjects: Topic, Record, TopicRecord);
 choice!(IdIn: FourBytes = "4-bytes", EightBytes = "8-bytes", Header);
 choice!(Versions: Register, Existing, Latest);
@@ -54,9 +55,14 @@ pub(crate) struct RecordSettings {
     boolean_columns: ColumnPatterns,
     pub tombstones: bool,
     pub skip_operations: Vec<Operation>,
+    pub skips_unchanged: bool,
     pub key_columns: ColumnPatterns,
     pub schema_names: NameMode,
     pub field_names: NameMode,
+    pub connector: Connector,
+    pub has_comments: bool,
+    source_type_columns: ColumnPatterns,
+    source_types: ColumnPatterns,
     pub transaction_metadata: bool,
     pub transaction_topic: String,
     pub heartbeat: Option<Duration>,
@@ -65,7 +71,8 @@ pub(crate) struct RecordSettings {
 }
 
 impl RecordSettings {
-    pub(super) fn read(file: &KeyReader, topic_prefix: &str) -> Result<Self, Fault> {
+    pub(super) fn read(file: &KeyReader, kafka: &Kafka) -> Result<Self, Fault> {
+        let (prefix, delimiter) = (&kafka.topic_prefix, &kafka.naming.delimiter);
         let format = file.get("records.format")?;
         let envelope = file.get("records.envelope")?;
         let has_text_values = matches!(envelope, EnvelopeKind::Maxwell | EnvelopeKind::Canal);
@@ -104,15 +111,22 @@ impl RecordSettings {
             tombstones: file.get("records.tombstones")?
                 && (!has_text_values || file.is_written("records.tombstones")),
             skip_operations: skipped_operations(file)?,
+            skips_unchanged: file.get("records.skip_unchanged")?,
             key_columns: ColumnPatterns(file.list("records.key_columns", Pattern::parse)?),
             schema_names: names,
             field_names: file.optional("records.field_names")?.unwrap_or(names),
+            connector: file.get("records.connector")?,
+            has_comments: file.get("records.comments")?,
+            source_type_columns: ColumnPatterns(
+                file.list("records.source_type_columns", Pattern::parse)?,
+            ),
+            source_types: ColumnPatterns(file.list("records.source_types", Pattern::parse)?),
             transaction_metadata: file.get("records.transaction_metadata")?,
             transaction_topic: topic(file, "records.transaction_topic")?
-                .unwrap_or_else(|| format!("{topic_prefix}.transaction")),
+                .unwrap_or_else(|| format!("{prefix}{delimiter}transaction")),
             heartbeat: file.optional("records.heartbeat")?,
             heartbeat_topic: topic(file, "records.heartbeat_topic")?
-                .unwrap_or_else(|| format!("__debezium-heartbeat.{topic_prefix}")),
+                .unwrap_or_else(|| format!("__debezium-heartbeat{delimiter}{prefix}")),
             schema_changes: file.get("records.schema_changes")?,
         })
     }
@@ -148,6 +162,13 @@ impl RecordSettings {
     /// Whether values tell NULL from zero.
     pub(crate) fn shows_nulls(&self) -> bool {
         (self.format, self.protobuf_nulls) != (RecordFormat::Protobuf, ProtobufNulls::Zero)
+    }
+
+    pub(crate) fn wants_source_type(&self, table: &TableName, column: &str, kind: &str) -> bool {
+        self.source_type_columns
+            .rank(table, column)
+            .or(self.source_types.rank(table, kind))
+            .is_some()
     }
 
     pub(crate) fn skips(&self, operation: Operation) -> bool {

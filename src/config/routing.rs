@@ -6,7 +6,7 @@ use super::kind::choice;
 use super::reader::KeyReader;
 use crate::model::Fault;
 
-choice!(RouteKind: Table, Topic);
+choice!(RouteKind: Table, Topic, Strategy);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Routing {
@@ -32,7 +32,7 @@ impl RoutingRule {
         let is_rewritten = KEY.iter().any(|name| rule.is_written(name));
         let value = is_rewritten.then(|| Rewrite::read(rule, KEY)).transpose()?;
         let name = rule.get("routing.rules.key_field")?;
-        let has_field = rule.get("routing.rules.unique_keys")? && kind == RouteKind::Table;
+        let has_field = rule.get("routing.rules.unique_keys")? && kind != RouteKind::Topic;
         let names = rule.optional("routing.rules.names")?;
         Ok(Self { kind, topic, names, key_field: has_field.then_some((name, value)) })
     }

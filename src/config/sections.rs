@@ -12,6 +12,7 @@ use super::document::Document;
 use super::kind::{MIB, SECOND, choice};
 use super::limits::{FileAllowance, LONGEST_KEY, MOST_ITERATIONS};
 use super::reader::KeyReader;
+use super::topics::{TopicGroup, TopicNaming, topic_config};
 use super::unused::{self, Sender, is_set, unused, unused_properties, unused_property};
 use super::{Address, Properties, Secret, TableFilter, TlsFiles, address, check_topic_name};
 use super::{Columns, Flatten, RecordSettings, RegistrySettings, Routing, RoutingRule};
@@ -29,6 +30,7 @@ pub(crate) struct Pipeline {
     pub mysql: Mysql,
     pub capture: CaptureSettings,
     pub snapshot: Snapshot,
+    pub signal_topic: Option<String>,
     pub repair: super::RepairSettings,
     pub start: Option<super::FirstStart>,
     pub kafka: Kafka,
@@ -99,7 +101,7 @@ impl Pipeline {
         let mut kafka = Kafka::read(file, &identity)?;
         let mut unused = kafka.take_settings_from_properties(file);
         unused.extend(unused_properties(&kafka.properties, Sender::Pipeline, kafka.compression)?);
-        let records = RecordSettings::read(file, &kafka.topic_prefix)?;
+        let records = RecordSettings::read(file, &kafka)?;
         let mut pipeline = Self {
             path: file.file().to_owned(),
             mysql,
@@ -107,6 +109,7 @@ impl Pipeline {
                 filter: TableFilter::read(file)?,
                 skip_transactions: file
                     .list("capture.skip_transactions", |text| Ok(text.into()))?,
+                gtid_sources: super::GtidSources::read(file)?,
                 spill_dir: file.optional("capture.spill_dir")?,
             },
             snapshot: Snapshot {
@@ -114,7 +117,9 @@ impl Pipeline {
                 chunk_rows: file.get("snapshot.chunk_rows")?,
                 readers: file.get("snapshot.readers")?,
                 max_rows_per_second: file.optional("snapshot.max_rows_per_second")?,
+                scope: Arc::new(super::SnapshotScope::read(file)?),
             },
+            signal_topic: topic(file, "signals.topic")?,
             repair: super::RepairSettings::read(file)?,
             start: super::FirstStart::read(file)?,
             kafka,
@@ -277,6 +282,8 @@ pub(crate) struct Mysql {
     pub ssl_mode: SslMode,
     pub tls: TlsFiles,
     pub resume_by: ResumeBy,
+    /// Whether the log is read with the statements behind its rows.
+    pub reads_queries: bool,
     pub timeout: Duration,
     pub connect_for: Duration,
 }
@@ -301,6 +308,7 @@ impl Mysql {
             ssl_mode: file.get("mysql.ssl_mode")?,
             tls: TlsFiles::read(file, "mysql")?,
             resume_by: file.get("mysql.resume_by")?,
+            reads_queries: file.get("records.include_query")?,
             timeout: file.get("mysql.timeout")?,
             connect_for: file.get("mysql.connect_for")?,
         };
@@ -331,6 +339,7 @@ impl Mysql {
 pub(crate) struct CaptureSettings {
     pub filter: TableFilter,
     pub skip_transactions: Vec<String>,
+    pub gtid_sources: super::GtidSources,
     pub spill_dir: Option<PathBuf>,
 }
 
@@ -340,6 +349,7 @@ pub(crate) struct Snapshot {
     pub chunk_rows: usize,
     pub readers: usize,
     pub max_rows_per_second: Option<usize>,
+    pub scope: Arc<super::SnapshotScope>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -347,6 +357,7 @@ pub(crate) struct Kafka {
     /// Comma-separated, and empty when the file names none.
     pub brokers: String,
     pub topic_prefix: String,
+    pub naming: TopicNaming,
     /// The identity has it too, but a reload must see it change.
     pub state_topic_prefix: String,
     pub partitions: i32,
@@ -355,6 +366,7 @@ pub(crate) struct Kafka {
     pub delivery: Delivery,
     pub compression: Compression,
     pub topic_config: BTreeMap<String, String>,
+    pub topic_groups: Vec<TopicGroup>,
     /// In bytes.
     pub buffer: usize,
     pub timeout: Duration,
@@ -377,6 +389,7 @@ impl Kafka {
             ));
         }
         let topic_prefix = written.unwrap_or_else(|| identity.default_topic_prefix());
+        let naming = TopicNaming::read(file)?;
         Ok(Self {
             brokers: file.list("kafka.brokers", address::broker)?.join(","),
             state_topic_prefix: identity.state_topic_prefix.clone(),
@@ -385,15 +398,17 @@ impl Kafka {
             replication: file.optional("kafka.replication")?,
             delivery: file.get("kafka.delivery")?,
             compression: file.get("kafka.compression")?,
-            topic_config: topic_config(file)?,
+            topic_config: topic_config(file, "kafka.topic_config")?,
+            topic_groups: file.rules("kafka.topic_groups", TopicGroup::read)?,
             buffer: file.get("kafka.buffer")?,
             timeout: file.get("kafka.timeout")?,
             connect_for: file.get("kafka.connect_for")?,
             oversize: file.get("kafka.oversize")?,
             dead_letter_topic: topic(file, "kafka.dead_letter_topic")?
-                .unwrap_or_else(|| format!("{topic_prefix}.dead-letters")),
+                .unwrap_or_else(|| format!("{topic_prefix}{}dead-letters", naming.delimiter)),
             properties: Properties::read(file.items("kafka.properties"), &file.scope)?,
             topic_prefix,
+            naming,
         })
     }
 
@@ -452,18 +467,6 @@ pub(super) fn topic(file: &KeyReader, name: &str) -> Result<Option<String>, Faul
         }
         Ok(topic.to_owned())
     })
-}
-
-fn topic_config(file: &KeyReader) -> Result<BTreeMap<String, String>, Fault> {
-    let mut config = BTreeMap::new();
-    for item in file.items("kafka.topic_config") {
-        let name = format!("kafka.topic_config.{}", item.name);
-        let value = file.scope.render(&name, &item.text, &item.place)?;
-        if !value.trim().is_empty() {
-            config.insert(item.name.clone(), value.trim().to_owned());
-        }
-    }
-    Ok(config)
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -17,6 +17,8 @@ pub(crate) struct TableFilter {
     /// Empty for any.
     databases: Vec<Pattern<1>>,
     exclude_databases: Vec<Pattern<1>>,
+    /// It is captured whatever the other patterns say, as in Debezium.
+    signal_table: Option<Pattern<2>>,
 }
 
 impl TableFilter {
@@ -26,6 +28,13 @@ impl TableFilter {
             exclude: Arc::new(file.list("capture.exclude_tables", Pattern::parse)?.into()),
             databases: file.restriction("capture.databases", Pattern::parse)?,
             exclude_databases: file.list("capture.exclude_databases", Pattern::parse)?,
+            signal_table: file.parsed("signals.table", |text| {
+                let names_one = |it: &Pattern<2>| it.names_in_full(0) && it.names_in_full(1);
+                Pattern::parse(text)
+                    .ok()
+                    .filter(names_one)
+                    .ok_or("write database.table, with no wildcard".into())
+            })?,
         })
     }
 
@@ -39,6 +48,26 @@ impl TableFilter {
         self.is_wanted(&name.database, ignore_case)
             && including(&self.include, name, ignore_case).next().is_some()
             && self.exclude.matching(name, ignore_case).next().is_none()
+            || self.is_signal_table(name, ignore_case)
+    }
+
+    pub(crate) fn is_signal_table(&self, name: &TableName, ignore_case: bool) -> bool {
+        self.signal_table.iter().any(|it| it.matches([&name.database, &name.table], ignore_case))
+    }
+
+    /// Takes the captured tables.
+    pub(crate) fn missing_signal_table(
+        &self,
+        tables: &[&TableName],
+        ignore_case: bool,
+    ) -> Option<Fault> {
+        let name = &self.signal_table.as_ref()?.text;
+        (!tables.iter().any(|table| self.is_signal_table(table, ignore_case))).then(|| {
+            Fault::refused(
+                format!("the account sees no table {name}, which [signals] table names"),
+                "create it, and grant the account SELECT on it",
+            )
+        })
     }
 
     /// The same, but the shadow table of an online schema change counts only if it is named in
@@ -63,6 +92,7 @@ impl TableFilter {
         self.is_wanted(database, ignore_case)
             && self.include.iter().any(may_include)
             && !self.exclude.iter().any(|pattern| pattern.matches_all_in(database, ignore_case))
+            || self.signal_table.iter().any(|pattern| pattern.may_match_in(database, ignore_case))
     }
 
     /// Whether a pattern that matches this table may match others in its database.

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use super::reader::KeyReader;
 use super::settings::{self, Fallback};
-use super::{Compression, Pipeline, Properties, RecordFormat, RouteKind, SslMode};
+use super::{Compression, EnvelopeKind, Pipeline, Properties, RecordFormat, RouteKind, SslMode};
 use crate::model::Fault;
 
 /// Names with spaces between them. One that ends with a dot stands for all that begin so.
@@ -80,6 +80,7 @@ pub(super) fn keys(file: &KeyReader, pipeline: &Pipeline) -> Result<Vec<Fault>, 
     let has_ports = mysql.socket.is_none() && is_set(file, "mysql.port")
         && file.list("mysql.host", |it| super::Address::parse(it, 0))?.iter().all(|it| it.port != 0);
     let is_over_http = registry.iter().flat_map(|it| &it.urls).all(|url| url.starts_with("http:"));
+    let has_schemas = records.format != RecordFormat::Json;
     let has_table_rule = routing.rules.iter().any(|rule| rule.kind == RouteKind::Table);
     let mut found = keys_by(file, &[
         (mysql.aws_iam.is_some(), "mysql.password", "a token takes its place"),
@@ -92,6 +93,10 @@ pub(super) fn keys(file: &KeyReader, pipeline: &Pipeline) -> Result<Vec<Fault>, 
         (!is_set(file, "records.boolean"), "records.boolean_columns", "it needs boolean = \"boolean\""),
         (records.has_maxwell_keys(), "records.decimal records.decimal_format records.time records.binary records.unsigned_bigint records.boolean", "Maxwell has its own spelling"),
         (!records.transaction_metadata, "records.transaction_topic", "it needs transaction_metadata = true"),
+        (!has_schemas, "records.source_type_columns records.source_types", "only the schemas of values would show it, and they have none"),
+        (!has_schemas && records.key_format == RecordFormat::Json && !records.schema_changes, "records.comments", "only schemas and schema changes would show it, and there are none"),
+        (flatten.iter().any(|it| !it.fields.iter().chain(&it.headers).any(|it| it.field == "query")), "records.include_query", "[flatten] adds no source.query"),
+        (matches!(records.envelope, EnvelopeKind::Maxwell | EnvelopeKind::Canal), "records.include_query", "this envelope has no source.query"),
         (records.heartbeat.is_none(), "records.heartbeat_topic", "it needs a heartbeat"),
         (registry.is_none(), "registry.", "the formats of keys and values need no registry"),
         (![records.format, records.key_format].contains(&RecordFormat::Protobuf), "records.protobuf_nulls", "neither keys nor values are Protobuf"),
@@ -118,9 +123,10 @@ pub(super) fn keys(file: &KeyReader, pipeline: &Pipeline) -> Result<Vec<Fault>, 
         }));
     }
     const KEY_FIELD: NameList = "routing.rules.key_field routing.rules.key_field_regex routing.rules.key_field_replacement";
+    let is_of_topics = |rule: &KeyReader| rule.get("routing.rules.kind") == Ok(RouteKind::Topic);
     found.extend(file.rules("routing.rules", |rule| Ok(keys_by(rule, &[
-        (is_set(rule, "routing.rules.kind"), "routing.rules.names", "a rule of the kind \"topic\" names no schemas"),
-        (is_set(rule, "routing.rules.kind") || is_set(rule, "routing.rules.unique_keys"), KEY_FIELD, "its rule adds no field to keys"),
+        (is_of_topics(rule), "routing.rules.names", "a rule of the kind \"topic\" names no schemas"),
+        (is_of_topics(rule) || is_set(rule, "routing.rules.unique_keys"), KEY_FIELD, "its rule adds no field to keys"),
     ])))?.concat());
     Ok(found)
 }

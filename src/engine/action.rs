@@ -22,7 +22,7 @@ use crate::model::{
 };
 use crate::readback::RecordReader;
 use crate::schema::{Catalog, Dialect, Entry, Logged};
-use crate::state::{Definitions, Owner, Posted, State, TopicUuids};
+use crate::state::{Definitions, Owner, Posted, SignalOffsets, State, TopicUuids};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Now {
@@ -133,6 +133,9 @@ pub(crate) enum Note {
     EndOfLog(Position),
     TopicOf(TableName, String),
     TablesLeft(usize),
+    TablesPaused(usize),
+    /// Whether the pipeline is.
+    Paused(bool),
     TableBegun {
         table: TableName,
         rows: u64,
@@ -271,6 +274,14 @@ pub(crate) enum SinkQuestion {
     SchemaIds(String, [Option<RegistrySchema>; 2], Reply<[u32; 2]>),
     /// The requests that were posted since the state was read, or since the last time.
     Requests(Reply<Vec<Posted>>),
+    /// The values of the signals for this pipeline from those offsets on, and the offsets after them.
+    /// Without `from`, none of those that are there. `None` if it need not wait and has none yet.
+    Signals {
+        topic: String,
+        from: Option<SignalOffsets>,
+        waits: bool,
+        reply: Reply<Option<(SignalOffsets, Vec<Vec<u8>>)>>,
+    },
     /// Is answered once the batch is queued, with an empty buffer.
     Send(Box<Batch>, Reply<Records>),
     /// Is answered once the batches so far are committed. The last must have called for that.

@@ -101,6 +101,9 @@ async fn start<'a>(cx: &'a Context, history: &mut History) -> Result<Stream<'a>,
     if cx.settings.chooses_tables() {
         stored.links.clear();
     }
+    if !cx.settings.has_topics {
+        stored.controls = Default::default();
+    }
     drop(state);
     let mut snapshots = Snapshots::new(&plans, stored, !history.has_claimed);
     if takes_over {
@@ -117,6 +120,8 @@ async fn start<'a>(cx: &'a Context, history: &mut History) -> Result<Stream<'a>,
     snapshots.note_shared_keys(&plans);
     snapshots.discovery.list_tables(&snapshots.agenda, true).await?;
     requests.into_iter().for_each(|posted| snapshots.take_request(posted, &plans));
+    snapshots.read_signal_topic(true, &plans).await?;
+    snapshots.tell_of_settings(&plans);
     snapshots.store_changes(&mut plans, &mut definitions);
 
     // The start position is stored with this process's claim, before anything is read.

@@ -46,8 +46,14 @@ pub(super) async fn review(
             1,
             older_records(cx.config(), name, &columns, has_new_keys),
         );
-        if can_read_again(cx.config(), &table) {
-            let purpose = Purpose::Again { condition: None };
+        let (scope, ignores_case) =
+            (&cx.config().snapshot.scope, plans.catalog.dialect().ignores_case());
+        if can_read_again(cx.config(), &table)
+            && scope.has(name, ignores_case)
+            && scope.columns(name, ignores_case).is_empty()
+        {
+            let purpose =
+                Purpose::Again { condition: scope.where_of(name, ignores_case).map(Into::into) };
             let request = Request::new(folded, purpose);
             requests.push((format!("hidden-{name}"), Some(request)));
         }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use super::action::{SinkQuestion, SourceQuestion, TablesByTopic};
 use super::plans::Plans;
 use super::snapshot::can_be_repaired;
-use crate::config::{Pipeline, SnapshotMode};
+use crate::config::SnapshotMode;
 use crate::model::{Fault, Progress, Purpose, Request, Scan, Symptom, TableName, Warning};
 use crate::state::{Definition, Definitions, State, Subject, TopicUuid, TopicUuids, lost_among};
 
@@ -105,12 +105,15 @@ pub(super) async fn review(
             progress.scans.iter_mut().for_each(Scan::restart);
             if is_read {
                 let asked = state.requests.values().flatten().filter(|it| it.table == *table);
-                let mut purposes =
+                let purposes =
                     asked.map(|it| &it.purpose).chain(progress.scans.iter().map(|it| &it.purpose));
+                let is_asked = purposes.clone().any(|it| *it == Purpose::Again { condition: None });
                 // Else the table's mark has its rows sent, as a repair.
-                let is_snapshot = purposes.any(|it| it.is_snapshot() && it.condition().is_none())
-                    || !(cx.settings.repairs() && can_be_repaired(table, plans));
-                progress.scans = Vec::from_iter(is_snapshot.then(|| whole_reading(cx.config())));
+                let is_snapshot =
+                    purposes.clone().any(|it| it.is_snapshot() && it.condition().is_none())
+                        || !(cx.settings.repairs() && can_be_repaired(table, plans));
+                progress.scans =
+                    Vec::from_iter(is_snapshot.then(|| whole_reading(plans, table, is_asked)));
             }
             progress.shortfall = None;
             changes.insert(Subject::Snapshot(table.clone()), Definition::Snapshot(progress));
@@ -146,9 +149,15 @@ pub(super) async fn review(
 }
 
 /// A first scan is the better one: it keeps a table without a key from getting a row twice.
-fn whole_reading(config: &Pipeline) -> Scan {
-    Scan::new(match config.snapshot.mode {
+/// But it keeps to what `[snapshot]` chooses, and whoever has asked for the table gets all of it.
+fn whole_reading(plans: &Plans<'_>, table: &TableName, is_asked: bool) -> Scan {
+    let (snapshot, ignores_case) =
+        (&plans.cx.config().snapshot, plans.catalog.dialect().ignores_case());
+    let is_narrowed = snapshot.scope.condition(table, ignores_case).is_some()
+        || !snapshot.scope.columns(table, ignores_case).is_empty();
+    Scan::new(match snapshot.mode {
         SnapshotMode::Never => Purpose::Again { condition: None },
+        _ if is_asked && is_narrowed => Purpose::Again { condition: None },
         _ => Purpose::First,
     })
 }

@@ -3,7 +3,8 @@
 //! A map's bytes and the catalog decide a plan, so plans are kept by those bytes until DDL comes.
 //! A plan never changes, and may be used on any thread.
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -41,6 +42,7 @@ pub(super) struct Plan {
     pub capture: Option<Capture>,
     /// The table is captured, and these rows cannot be read.
     pub is_passed_over: bool,
+    pub has_signals: bool,
     pub cascades: Vec<Cascade>,
     /// Folded, if a cascade can start in the table or reach it.
     pub cascading_name: Option<TableName>,
@@ -65,6 +67,8 @@ pub(super) struct Plans<'a> {
     pub described: Vec<Arc<Table>>,
     /// Each definition that was adopted and is yet to be judged, after the one that it replaced.
     pub adopted: Vec<(Option<Arc<Table>>, Arc<Table>)>,
+    /// The names of the tables that have a hidden column, once a statement's text needs them.
+    pub hiding_tables: OnceCell<HashSet<String>>,
     by_map: HashMap<Box<[u8]>, Arc<Plan>>,
 }
 
@@ -92,6 +96,7 @@ impl<'a> Plans<'a> {
             lacks_triggers,
             described,
             adopted,
+            hiding_tables: OnceCell::new(),
             by_map,
         }
     }
@@ -196,6 +201,7 @@ impl<'a> Plans<'a> {
     pub(super) fn forget(&mut self) {
         self.by_map.clear();
         self.lacks_triggers.clear();
+        self.hiding_tables.take();
         self.interest = Rc::default();
     }
 
@@ -252,7 +258,14 @@ impl<'a> Plans<'a> {
         let cascading_name =
             (is_child || !cascades.is_empty()).then(|| self.catalog.dialect().fold(name.clone()));
         let merged = self.merged_with(&name);
+        let has_signals = self
+            .cx
+            .config()
+            .capture
+            .filter
+            .is_signal_table(&name, self.catalog.dialect().ignores_case());
         let plan = Arc::new(Plan {
+            has_signals,
             name,
             can_roll_back,
             decoder,

@@ -4,12 +4,17 @@
 //! pieces, each with a checkpoint that counts its rows so far; after a restart, that many rows are
 //! read and passed over.
 
+mod query;
+mod signal_table;
 mod unlogged;
 
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::Arc;
 
+pub(crate) use signal_table::signal_columns;
+
+use self::query::RowsQuery;
 use super::action::SourceQuestion;
 use super::adoption::{plan_rows, replace_unfit};
 use super::batcher::Batcher;
@@ -22,7 +27,7 @@ use super::plans::{Plan, Plans, warn_of_zero_dates};
 use super::publishing::{Publishing, SentRows, TransactionMetadata, is_skipped};
 use super::settings::Ended;
 use super::snapshot::cascading;
-use super::snapshot::{Admission, Node, Snapshots, write_row_before};
+use super::snapshot::{Admission, Node, Signal, Snapshots, write_row_before};
 use super::statements::Statements;
 use super::{cascades, dead_letters, labels, merges};
 use crate::binlog::{
@@ -42,6 +47,9 @@ pub(super) struct Publisher<'a> {
     source: SourceBlock,
     /// Each announced table id with its plan, and whether its map says that it is referred to.
     tables: Vec<(u64, Arc<Plan>, bool)>,
+    /// Of the transaction that is being published.
+    signals: Vec<Signal>,
+    query: Option<RowsQuery>,
     /// These are kept only for their memory.
     decoding: binlog::RowScratch,
     encoding: format::Scratch,
@@ -76,7 +84,20 @@ impl<'a> Publisher<'a> {
     pub(super) fn new(plans: Plans<'a>, batcher: Batcher<'a>, snapshots: Snapshots<'a>) -> Self {
         let (cx, (tables, decoding, encoding, gtid)) = (plans.cx, Default::default());
         let (source, notices) = (SourceBlock::new(cx.config()), Notices::new(cx));
-        Self { cx, plans, batcher, snapshots, notices, source, tables, decoding, encoding, gtid }
+        Self {
+            cx,
+            plans,
+            batcher,
+            snapshots,
+            notices,
+            source,
+            tables,
+            signals: Vec::new(),
+            query: None,
+            decoding,
+            encoding,
+            gtid,
+        }
     }
 
     /// `held` has the events, and `position` is before `commit`. Gives the run's end, if that came
@@ -105,6 +126,7 @@ impl<'a> Publisher<'a> {
             position,
             gtid: &gtid,
             is_skipped,
+            is_left_out: config.capture.gtid_sources.leaves_out(&gtid),
             rows: SentRows::after(begun.cloned().unwrap_or_default()),
             metadata: TransactionMetadata::so_far(config, stored, commit),
             mark: self.batcher.records.mark(),
@@ -148,6 +170,9 @@ impl<'a> Publisher<'a> {
             reviewed.inspect_err(|_| self.batcher.records.rewind(current.mark))?;
         }
         current.note_complete(&mut self.batcher.checkpoint);
+        for signal in self.signals.drain(..) {
+            self.snapshots.take_signal(signal, &self.plans);
+        }
         self.store_changes();
         if is_skipped {
             let name = commit.name();
@@ -182,6 +207,7 @@ impl<'a> Publisher<'a> {
         let (held, mut number, mut offset) = (current.held, 0, 0);
         current.rows.rewind();
         self.tables.clear();
+        self.signals.clear();
         while number < held.event_count {
             let block = match &held.spill {
                 None => Cow::Borrowed(&held.events),
@@ -199,6 +225,8 @@ impl<'a> Publisher<'a> {
                     let mut statements = Statements { plans, batcher, snapshots, notices };
                     // Boxed, like every rare path, so that the futures of the common one stay small.
                     Box::pin(statements.follow(current, &event, is_undone)).await?;
+                } else if event.kind == kind::ROWS_QUERY {
+                    self.query = Some(RowsQuery::new(event.body));
                 } else if current.is_skipped {
                     self.skip(&event);
                 } else if event.kind == kind::TABLE_MAP {
@@ -255,6 +283,9 @@ impl<'a> Publisher<'a> {
                 &self.plans,
             );
         }
+        if let Some(query) = &mut self.query {
+            query.mapped.push(plan.name.clone());
+        }
         self.tables.retain(|(other, ..)| *other != id);
         self.tables.push((id, plan, binlog::is_referred_to(event.body)));
         Ok(())
@@ -277,6 +308,9 @@ impl<'a> Publisher<'a> {
         let rows = RowsEvent::parse(event_kind, &body).map_err(|_| unknown())?;
         let found = self.tables.iter().rfind(|(id, ..)| *id == rows.table_id());
         let (_, plan, is_referred_to) = found.ok_or_else(unknown)?.clone();
+        if let Some(query) = self.query.take() {
+            self.source.query = query.shown(&self.plans);
+        }
         if is_undone && plan.can_roll_back {
             return Ok(());
         }
@@ -284,6 +318,7 @@ impl<'a> Publisher<'a> {
             merges::note_rows(&plan, rows.kind(), &mut self.snapshots, &self.plans);
         }
         let (decoder, mut node) = (plan.decoder.as_ref(), None);
+        let capture = plan.capture.as_ref().filter(|_| !current.is_left_out);
         if self.cx.settings.stops_for_unknown_rows() {
             cascades::report(self.cx, &plan.cascades, decoder, &rows, &mut self.decoding);
         } else {
@@ -294,7 +329,7 @@ impl<'a> Publisher<'a> {
                 Box::pin(self.reach_unknown_parents(&plan, is_referred_to, rows.kind())).await?;
             }
             node.take_if(|(_, it)| it.index.is_none() && (!sets_off || it.children.is_empty()));
-            if plan.capture.is_none() && node.is_none() {
+            if capture.is_none() && node.is_none() {
                 return Ok(());
             }
             if let Some(Err(error @ DecodeError::PartialImage { .. })) =
@@ -305,10 +340,13 @@ impl<'a> Publisher<'a> {
             }
         }
         let node = node.as_ref().map(|(name, node)| (*name, &**node));
-        let Some((decoder, capture)) = decoder.zip(plan.capture.as_ref()) else {
+        let Some((decoder, capture)) = decoder.zip(capture) else {
             let Some(node) = node else { return Ok(()) };
             return Box::pin(self.uncaptured_rows(current, node, decoder, &rows)).await;
         };
+        if plan.has_signals {
+            self.note_signals(&plan.name, decoder, &rows);
+        }
         self.snapshots.turn_to(&plan.name, &commit.start);
         self.source.set_transaction(current.metadata.as_ref().map(|it| it.id.as_str()));
         self.source.update(&current.provenance(event, self.cx.wall_time()));

@@ -23,6 +23,8 @@ pub(super) struct Publishing<'t> {
     /// That of `commit`, or empty.
     pub gtid: &'t str,
     pub is_skipped: bool,
+    /// It is from a server whose changes give no records.
+    pub is_left_out: bool,
     pub rows: SentRows,
     /// Absent without transaction metadata.
     pub metadata: Option<TransactionMetadata>,

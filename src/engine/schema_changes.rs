@@ -23,7 +23,7 @@ pub(super) fn notice_of(
         subject => subject.table().is_some_and(|name| plans.is_captured(name)),
     };
     let table = change.subject.table().and_then(|name| plans.known(name)).map(|table| &**table);
-    is_wanted.then(|| schema_change(change, table, &plans.cx.config().kafka.topic_prefix, from))
+    is_wanted.then(|| schema_change(change, table, plans.cx.config(), from))
 }
 
 /// To be called before the first transaction. All goes in one Kafka transaction.

@@ -14,7 +14,7 @@ use super::prepared::PreparedTransactions;
 use super::publisher::Publisher;
 use super::settings::Ended;
 use super::snapshot::Indexing;
-use super::{adoption, pacing, schema_changes, snapshot};
+use super::{adoption, pacing, pause, schema_changes, snapshot};
 use crate::binlog::{Cursor, Ending, Run, RunEnd, Transaction};
 use crate::format::Notice;
 use crate::model::{Fault, Place, Position, RepairCause, Symptom};
@@ -116,6 +116,12 @@ impl<'a> Stream<'a> {
     }
 
     async fn turn(&mut self) -> Result<Option<Ended>, Fault> {
+        if self.publisher.snapshots.agenda.controls().paused_since.is_some() {
+            let ended =
+                Box::pin(pause::wait_for_resume(&mut self.publisher, &self.cursor.position)).await;
+            self.last_change = self.cx.now();
+            return ended;
+        }
         if self.are_definitions_due() {
             Box::pin(self.check_definitions()).await?;
         }
@@ -384,6 +390,7 @@ impl<'a> Stream<'a> {
         for posted in cx.sink(SinkQuestion::Requests).await? {
             snapshots.take_request(posted, plans);
         }
+        snapshots.read_signal_topic(false, plans).await?;
         snapshots.review_newcomers(RepairCause::Capture, plans).await?;
         Indexing { snapshots, plans, batcher }.keep_house(&self.cursor.position).await?;
         snapshot::stop_idle_readers(snapshots);

@@ -195,7 +195,10 @@ fn geometry(is_point: bool) -> (ValueFormat, Schema) {
         ("srid", Schema::nullable(Type::Int32)),
     ]);
     let schema = Schema::record(format!("io.debezium.data.geometry.{name}"), fields).version(1);
-    (ValueFormat::Geometry { is_point }, Schema { doc: Some(doc), ..schema.optional(!is_point) })
+    (
+        ValueFormat::Geometry { is_point },
+        Schema { doc: Some(doc.into()), ..schema.optional(!is_point) },
+    )
 }
 
 fn spelling(label: &Label) -> Option<Spelling> {

@@ -47,7 +47,7 @@ pub(crate) struct Schema {
     pub optional: bool,
     pub name: Option<String>,
     pub version: Option<u8>,
-    pub doc: Option<&'static str>,
+    pub doc: Option<String>,
     pub parameters: Vec<(&'static str, String)>,
     /// The text that a value of this schema has in a JSON record: base64 in quotes for bytes.
     /// Never `null`.
@@ -112,6 +112,16 @@ impl Schema {
 
     pub(super) fn decimal_scale(&self) -> Option<u8> {
         self.parameter_of("scale").filter(|_| self.connect_type() == Some("Decimal"))?.parse().ok()
+    }
+
+    /// With the names that Debezium's connector for MariaDB has for it and its fields.
+    pub(super) fn of_mariadb(mut self) -> Self {
+        let own = self.name.as_ref().and_then(|it| it.strip_prefix("io.debezium.connector.mysql."));
+        self.name = own.map(|own| format!("io.debezium.connector.mariadb.{own}")).or(self.name);
+        if let Type::Struct(fields) = &mut self.kind {
+            *fields = fields.drain(..).map(|(name, field)| (name, field.of_mariadb())).collect();
+        }
+        self
     }
 
     pub(super) fn parameters_as_json(&self) -> Option<Value> {

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Column, ColumnType, DefaultValue, Label, Table, quote_identifier};
+use super::connect::Schema;
+use crate::config::RecordSettings;
+use crate::model::{Column, ColumnType, DefaultValue, Label, Table, TableName, quote_identifier};
 
 /// A column's type, taken apart.
 struct Declared {
@@ -112,7 +114,31 @@ pub(super) fn declared_length(kind: &ColumnType) -> Option<u32> {
     Declared::of(kind).length.filter(|_| !matches!(kind, ColumnType::Vector { .. }))
 }
 
-pub(super) fn describe(table: &Table) -> Value {
+/// With the parameters that name the column's type, if `records` ask for them.
+pub(super) fn with_source_type(
+    mut schema: Schema,
+    (table, column): (&TableName, &Column),
+    records: &RecordSettings,
+) -> Schema {
+    let declared = Declared::of(&column.kind);
+    let kind = declared.name + declared.sign;
+    if records.wants_source_type(table, &column.name, &kind) {
+        let parameters = [
+            ("__debezium.source.column.type", Some(kind)),
+            ("__debezium.source.column.length", declared.length.map(|it| it.to_string())),
+            ("__debezium.source.column.scale", declared.scale.map(|it| it.to_string())),
+            (
+                "__debezium.source.column.comment",
+                column.comment.clone().filter(|_| records.has_comments),
+            ),
+            ("__debezium.source.column.name", Some(column.name.clone())),
+        ];
+        schema.parameters.extend(parameters.into_iter().filter_map(|(name, it)| Some((name, it?))));
+    }
+    schema
+}
+
+pub(super) fn describe(table: &Table, has_comments: bool) -> Value {
     let column = |(column, position): (&Column, u32)| {
         let declared = Declared::of(&column.kind);
         let type_name = declared.name + declared.sign;
@@ -134,7 +160,7 @@ pub(super) fn describe(table: &Table) -> Value {
             "optional": column.nullable,
             "autoIncremented": column.auto_increment,
             "generated": column.auto_increment || column.generated.is_some(),
-            "comment": null,
+            "comment": column.comment.as_ref().filter(|_| has_comments),
             "defaultValueExpression": default,
             "enumValues": declared.labels,
         })
@@ -143,7 +169,7 @@ pub(super) fn describe(table: &Table) -> Value {
         "defaultCharsetName": table.charset,
         "primaryKeyColumnNames": key_names(table).collect::<Value>(),
         "columns": table.columns.iter().zip(1..).map(column).collect::<Value>(),
-        "comment": null,
+        "comment": table.comment.as_ref().filter(|_| has_comments),
     })
 }
 

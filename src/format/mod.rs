@@ -38,7 +38,7 @@ pub(crate) use envelope::{Provenance, SourceBlock, maxwell_key_names};
 pub(crate) use error::EncodeError;
 pub(crate) use identity::row_identity;
 pub(crate) use likeness::Likeness;
-pub(crate) use names::{Routed, route, routed_topic};
+pub(crate) use names::{Routed, route, routed_topic, start_of_topics};
 pub(crate) use notices::{Notice, NoticeEncoder, NoticeKind, schema_change};
 pub(crate) use planner::{check_key, key_columns, row_schema, topic_kind};
 pub(crate) use table::TableEncoder;

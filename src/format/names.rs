@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::config::{NameMode, Pipeline, RouteKind, Routing};
+use crate::config::{Kafka, NameMode, Pipeline, RouteKind, Routing, TopicEscapes, TopicNames};
 use crate::model::TableName;
 
 const MAX_LENGTH: usize = 249;
@@ -24,22 +24,44 @@ pub(crate) struct Routed {
 }
 
 pub(crate) fn route(config: &Pipeline, table: &TableName) -> Routed {
-    follow(&config.routing, topic_name(&config.kafka.topic_prefix, table))
+    let Kafka { topic_prefix, naming, .. } = &config.kafka;
+    let (prefix, delimiter) = (topic_prefix.as_str(), naming.delimiter.as_str());
+    let spelled = match naming.names {
+        TopicNames::DatabaseTable => [prefix, &table.database, &table.table].join(delimiter),
+        TopicNames::Table => [prefix, &table.table].join(delimiter),
+    };
+    follow(&config.routing, topic_name(&spelled, naming.escapes), Some(&spelled))
+}
+
+/// What the topics of all tables begin with, unless they are routed.
+pub(crate) fn start_of_topics(Kafka { topic_prefix, naming, .. }: &Kafka) -> String {
+    topic_name(&format!("{topic_prefix}{}", naming.delimiter), naming.escapes)
 }
 
 /// Where the records of a side topic go: Connect's routers see those too.
 pub(crate) fn routed_topic(routing: &Routing, topic: &str) -> String {
-    follow(routing, topic.to_owned()).topic
+    follow(routing, topic.to_owned(), None).topic
 }
 
-fn follow(routing: &Routing, own_topic: String) -> Routed {
+/// `spelled` is the name of a table's topic before it was made legal.
+fn follow(routing: &Routing, own_topic: String, spelled: Option<&str>) -> Routed {
     let (topic, logical_table) = (own_topic.clone(), own_topic.clone());
     let mut routed = Routed { topic, own_topic, logical_table, ..Routed::default() };
     for rule in &routing.rules {
-        let Some(renamed) = rule.topic.apply(&routed.topic) else { continue };
-        let former = std::mem::replace(&mut routed.topic, renamed);
+        let renamed = rule.topic.apply(&routed.topic);
+        let former = match (rule.kind, renamed, spelled) {
+            // It adds its field to the keys of every table.
+            (RouteKind::Strategy, renamed, Some(spelled))
+                if renamed.is_some() || rule.key_field.is_some() =>
+            {
+                routed.topic = renamed.unwrap_or(routed.topic);
+                spelled.to_owned()
+            }
+            (RouteKind::Strategy, ..) | (_, None, _) => continue,
+            (_, Some(renamed), _) => std::mem::replace(&mut routed.topic, renamed),
+        };
         routed.is_routed = true;
-        if rule.kind == RouteKind::Table {
+        if rule.kind != RouteKind::Topic {
             routed.logical_table.clone_from(&routed.topic);
             routed.names = rule.names;
         }
@@ -51,14 +73,21 @@ fn follow(routing: &Routing, own_topic: String) -> Routed {
     routed
 }
 
-/// `prefix.database.table`, with `_` for each UTF-16 unit that Kafka does not allow, cut to
-/// Kafka's limit. Two tables can so come to share a name.
-fn topic_name(prefix: &str, table: &TableName) -> String {
-    let allowed = |unit: u16| {
-        u8::try_from(unit).ok().filter(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(byte))
-    };
-    let name = format!("{prefix}.{table}");
-    name.encode_utf16().take(MAX_LENGTH).map(|unit| allowed(unit).map_or('_', char::from)).collect()
+/// Without the UTF-16 units that Kafka does not allow, and cut to Kafka's limit. Two tables can so
+/// come to share a name.
+fn topic_name(spelled: &str, escapes: TopicEscapes) -> String {
+    let mut name = String::new();
+    for unit in spelled.encode_utf16() {
+        match char::from_u32(unit.into())
+            .filter(|&c| c.is_ascii_alphanumeric() || c == '.' || c == '-')
+        {
+            Some(allowed) => name.push(allowed),
+            None if escapes == TopicEscapes::Unicode => _ = write!(name, "_u{unit:04x}"),
+            None => name.push('_'),
+        }
+    }
+    name.truncate(MAX_LENGTH);
+    name
 }
 
 pub(super) fn schema_name(mode: NameMode, name: &str) -> String {
@@ -102,13 +131,10 @@ mod tests {
 
     #[test]
     fn names_are_made_legal() {
-        let name = |table| topic_name("fx", &TableName::new("db", table));
-        assert_eq!(name("dash-and$ v1.x"), "fx.db.dash-and__v1.x");
-        assert_eq!(name("注文é"), "fx.db.___");
-        assert_eq!(
-            topic_name(&"p".repeat(246), &TableName::new("db", "t")),
-            "p".repeat(246) + ".db"
-        );
+        let name = |spelled: &str| topic_name(spelled, TopicEscapes::Underscore);
+        assert_eq!(name("fx.db.dash-and$ v1.x"), "fx.db.dash-and__v1.x");
+        assert_eq!(name("fx.db.注文é"), "fx.db.___");
+        assert_eq!(name(&("p".repeat(246) + ".db.t")), "p".repeat(246) + ".db");
     }
 
     #[test]

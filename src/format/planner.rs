@@ -8,8 +8,8 @@ use super::connect::{Schema, Type};
 use super::error::EncodeError;
 use super::names::{self, Routed};
 use super::value::{ColumnField, RowWriter};
-use super::{default, envelope, mask, printed};
-use crate::config::{Pipeline, RecordFormat, RecordSettings, TimeMode, Treatment};
+use super::{default, definition, envelope, mask, printed};
+use crate::config::{Mask, Pipeline, RecordFormat, RecordSettings, TimeMode, Treatment};
 use crate::model::ColumnType::{DateTime, Timestamp};
 use crate::model::{Charsets, Column, ColumnHistory, Table, TopicKind, VisibleChars};
 
@@ -174,7 +174,15 @@ impl<'a> Planner<'a> {
                 format => format,
             };
             let nullable = column.nullable || schema.optional;
-            let schema = Schema { default, ..schema.optional(nullable) };
+            let mut schema = Schema { default, ..schema.optional(nullable) };
+            schema.doc =
+                schema.doc.or_else(|| column.comment.clone().filter(|_| records.has_comments));
+            // Debezium applies one rule to a column, and these two come first.
+            if !is_key
+                && !matches!(treatment.mask, Some(Mask::Asterisks { .. } | Mask::Truncate { .. }))
+            {
+                schema = definition::with_source_type(schema, (&table.name, column), records);
+            }
             let name = names::field_name(records.field_names, &column.name);
             let field = ColumnField {
                 column: column.name.clone(),

@@ -8,7 +8,7 @@ use super::connect::Schema;
 use super::envelope::{self, ChangeEvent, Envelope, SourceBlock};
 use super::error::EncodeError;
 use super::planner::Planner;
-use super::value::{RowWriter, Scratch};
+use super::value::{ColumnField, RowWriter, Scratch};
 use super::{escape, header, identity, value};
 use crate::config::{Pipeline, RecordFormat};
 use crate::model::{Change, Charsets, ColumnHistory, Operation, Record, Records, Table, Value};
@@ -23,6 +23,7 @@ pub(crate) struct TableEncoder {
     envelope: Box<dyn Envelope>,
     /// By operation.
     skipped: [bool; Operation::ALL.len()],
+    skips_unchanged: bool,
 }
 
 impl TableEncoder {
@@ -43,6 +44,7 @@ impl TableEncoder {
             key_format,
             envelope: plan_envelope(&planner)?,
             skipped: Operation::ALL.map(|operation| config.records.skips(operation)),
+            skips_unchanged: config.records.skips_unchanged,
         })
     }
 
@@ -182,6 +184,27 @@ impl TableEncoder {
     #[inline]
     pub(crate) fn skips(&self, change: &Change) -> bool {
         self.skipped[operation_of(change, Operation::Create) as usize]
+            || self.skips_unchanged && self.shows_no_change(change)
+    }
+
+    /// Whether it is an update of one row whose images are equal, once columns are hidden.
+    fn shows_no_change(&self, change: &Change) -> bool {
+        let Change { before: Some(before), after: Some(after) } = *change else { return false };
+        let is_equal = |at: usize| before.get(at) == after.get(at);
+        let masked = |field: &ColumnField, row: &[Value]| {
+            let (mut out, scratch) = (Vec::new(), &mut Scratch::default());
+            let value = row.get(field.position)?;
+            value::write::<Json>(&field.format, field.nullable, value, scratch, &mut out).ok()?;
+            Some(out)
+        };
+        let looks_equal = |field: &ColumnField| {
+            is_equal(field.position)
+                || field.is_hidden
+                    && masked(field, before).is_some_and(|it| Some(it) == masked(field, after))
+        };
+        let keys = self.key.fields.iter().map(|field| field.position);
+        keys.chain(self.identifying.iter().copied()).all(is_equal)
+            && self.envelope.columns().fields.iter().all(looks_equal)
     }
 
     /// A hash of the row's key that is the same in snapshot and stream. `None` without a key.
@@ -227,7 +250,9 @@ impl TableEncoder {
         if let Some(row) = rows.find(|row| row.len() != self.columns) {
             return Err(EncodeError::ColumnCount { found: row.len(), defined: self.columns });
         }
-        if self.skipped[event.operation as usize] {
+        if self.skipped[event.operation as usize]
+            || self.skips_unchanged && self.shows_no_change(change)
+        {
             return Ok(());
         }
         scratch.has_invalid_date = false;

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::draft::PipelineDraft;
 use super::mappings::{Mapping, mapping_of};
 use super::text::Text;
 
@@ -173,6 +174,21 @@ impl ConnectorConfig {
         } else {
             Some(text)
         }
+    }
+
+    /// The same, but a variable stands for what only Connect can look up.
+    pub(super) fn text_or_variable(
+        &mut self,
+        name: &str,
+        variable: &str,
+        draft: &mut PipelineDraft,
+    ) -> Option<Text> {
+        let value = self.written(name)?;
+        if !self.parse(name, &value).is_foreign() {
+            return self.text(name);
+        }
+        draft.variables.push((variable.to_owned(), self.shown(name)));
+        Some(Text::variable(variable))
     }
 
     /// For a value that must be known to be translated.

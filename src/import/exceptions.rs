@@ -3,51 +3,58 @@
 use super::Translation;
 use super::connector::Support;
 use super::input::OLD_NAMES;
-use super::release::SAY_WHICH;
+use super::mappings::{mapping_of, nearest_name};
+use super::release::{NEWEST, SAY_WHICH};
+
+/// The options of classes that may have more of them than `mappings` lists.
+const OF_PLUGINS: [&str; 6] = [
+    "transforms.",
+    "key.converter.",
+    "value.converter.",
+    "header.converter.",
+    "format.",
+    "debezium.",
+];
 
 /// An unsupported property stands in nobody's way if no record of this connector shows it.
-pub(super) fn allow_those_without_effect(
-    state: &mut Translation,
-    has_schemas: bool,
-    reads_rows: bool,
-    goes_on: bool,
-) {
+pub(super) fn allow_those_without_effect(state: &mut Translation, reads_rows: bool, goes_on: bool) {
     // `initial_only` takes its snapshot again, offsets or not.
     let goes_on = goes_on && !state.draft.has("snapshot", "mode");
     let connector = &mut state.connector;
-    let is = |name, word: &str| {
-        connector.get(name).is_some_and(|it| it.value.trim().eq_ignore_ascii_case(word))
-    };
-    let has_no_ddl = is("include.schema.changes", "false");
-    let is_hiding = |rest: &String| rest != "propagate.source.type";
-    let hides_nothing = !connector.below("column.").iter().any(is_hiding);
-    const SNAPSHOTS: &str = "snapshot.include.collection.list \
-                             snapshot.select.statement.overrides snapshot.query.mode";
-    let unneeded = |why: &str| Support::Unneeded(why.into());
+    const OVERRIDES: &str = "snapshot.select.statement.overrides.";
+    let overrides =
+        connector.below(OVERRIDES).into_iter().map(|table| format!(" {OVERRIDES}{table}"));
+    let snapshots = &*format!("snapshot.query.mode{}", String::from_iter(overrides));
     let later = "the first snapshot is Debezium's; a later one reads every row of its tables";
     for (is_idle, names, support) in [
-        (
-            !has_schemas,
-            "column.propagate.source.type datatype.propagate.source.type",
-            unneeded("only schemas would show it, and these records have none"),
-        ),
-        (
-            !has_schemas && has_no_ddl,
-            "include.schema.comments",
-            unneeded("only schemas and schema changes would show it, and there are none"),
-        ),
-        (
-            hides_nothing,
-            "skip.messages.without.change",
-            unneeded("no column is hidden, and MySQL logs no update that changes nothing"),
-        ),
-        (goes_on, SNAPSHOTS, Support::Lacking(later.into())),
-        (!reads_rows, SNAPSHOTS, Support::Lacking("`binwake snapshot` reads every row".into())),
+        (goes_on, snapshots, Support::Lacking(later.into())),
+        (!reads_rows, snapshots, Support::Lacking("`binwake snapshot` reads every row".into())),
     ] {
         for name in names.split_whitespace().filter(|_| is_idle) {
             if matches!(connector.get(name).map(|it| it.judged()), Some(Support::Differs(_))) {
                 connector.judge(name, support.clone());
             }
+        }
+    }
+}
+
+/// Debezium passes over a name that it does not know, so the records are the same without it.
+pub(super) fn allow_strays(state: &mut Translation) {
+    if state.release.is_some_and(|release| release > NEWEST) {
+        return;
+    }
+    for property in &mut state.connector.properties {
+        let name = &property.name;
+        // Debezium hands these to the JDBC driver, whose names have no dots.
+        let is_for_driver = name
+            .strip_prefix("database.")
+            .is_some_and(|rest| !rest.contains('.') && rest.contains(char::is_uppercase));
+        let is_handed_on =
+            is_for_driver || OF_PLUGINS.iter().any(|prefix| name.starts_with(prefix));
+        if property.support.is_none() && mapping_of(name).is_none() && !is_handed_on {
+            let guess = nearest_name(name).map(|it| format!(". Did you mean {it}?"));
+            let why = format!("Debezium does not know it either{}", guess.unwrap_or_default());
+            property.support = Some(Support::Lacking(why));
         }
     }
 }

@@ -39,8 +39,7 @@ const CONVERTERS: [(&str, &str); 18] = [
     ("binary", "bytes"),
 ];
 
-/// Says whether keys or values have schemas.
-pub(super) fn translate(state: &mut Translation) -> bool {
+pub(super) fn translate(state: &mut Translation) {
     let formats = ["value", "key"].map(|side| (side, format_of(state, side)));
     let [(_, value), (_, key)] = formats;
     let sides_in = |wanted: &[&str]| {
@@ -76,7 +75,6 @@ pub(super) fn translate(state: &mut Translation) -> bool {
         registry(state, &confluent);
         versions(state, &confluent);
     }
-    [key, value] != ["json"; 2]
 }
 
 /// The property that sets `key` for one converter. Debezium Server can set it for both.

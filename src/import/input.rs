@@ -4,11 +4,13 @@
 use serde_json::{Map, Value};
 
 use super::connector::{ConnectorProperty, MOST_PROPERTIES};
+use super::deployments::{Role, is_manifest, of_msk};
 use crate::config::{JavaProperty, java_properties};
 use crate::model::Fault;
 
 const SOURCE: &str = "debezium.source.";
 const LONGEST_NAME: usize = 1000;
+const FIX: &str = "give what `GET /connectors/NAME` or `GET /connectors/NAME/config` answers";
 
 /// The first that a name begins with counts. `format.` is for both converters.
 const SERVER_PREFIXES: [(&str, &str); 8] = [
@@ -54,12 +56,18 @@ impl InputFile {
         serde_json::from_str(&self.text).map_err(invalid)
     }
 
-    pub(super) fn properties(&self) -> Result<Vec<ConnectorProperty>, Fault> {
+    pub(super) fn properties(&self, role: Role) -> Result<Vec<ConnectorProperty>, Fault> {
         // What is before the brace is then named as no part of JSON.
         let mut lines = self.text.lines().map(str::trim);
         let first = lines.find(|line| !line.is_empty() && !line.starts_with(['#', '/', '`']));
         let is_json = first.is_some_and(|line| line.starts_with(['{', '[']));
-        let mut properties = if is_json { self.json_properties() } else { self.java_properties() }?;
+        let mut properties = if is_json {
+            self.properties_in(self.json_members(role)?)
+        } else if is_manifest(&self.text) {
+            self.properties_in(self.of_strimzi(&self.yaml()?, role)?)
+        } else {
+            self.java_properties()
+        }?;
         // A line copied from a Server's file into a connector's has no effect there.
         let is_of_server = properties.iter().any(|property| property.name.starts_with(SOURCE))
             && !properties.iter().any(|property| property.name == "database.hostname");
@@ -107,10 +115,14 @@ impl InputFile {
         Ok(read.into_iter().map(|it| ConnectorProperty::new(&it.name, it.value)).collect())
     }
 
-    fn json_properties(&self) -> Result<Vec<ConnectorProperty>, Fault> {
-        const FIX: &str =
-            "give what `GET /connectors/NAME` or `GET /connectors/NAME/config` answers";
-        let Value::Object(mut root) = self.json(FIX)? else {
+    fn json_members(&self, role: Role) -> Result<Map<String, Value>, Fault> {
+        let root = self.json(FIX)?;
+        if root["apiVersion"].is_string() {
+            return self.of_strimzi(&[root], role);
+        } else if let Some(members) = of_msk(&root) {
+            return Ok(members);
+        }
+        let Value::Object(mut root) = root else {
             return Err(self.fault("this is a JSON list, not one connector", FIX));
         };
         if root.contains_key("error_code") {
@@ -122,6 +134,10 @@ impl InputFile {
             members = config;
         }
         members.extend(root);
+        Ok(members)
+    }
+
+    fn properties_in(&self, members: Map<String, Value>) -> Result<Vec<ConnectorProperty>, Fault> {
         self.check_size(members.keys())?;
         let property = |(name, value): (String, Value)| match text_of(&value) {
             Some(text) => Ok(ConnectorProperty::new(name.trim(), text)),

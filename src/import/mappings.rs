@@ -32,6 +32,14 @@ pub(super) fn mapping_of(name: &str) -> Option<Mapping> {
     row.map(|(_, mapping)| *mapping)
 }
 
+/// The known name that this one may be a slip for.
+pub(super) fn nearest_name(name: &str) -> Option<&'static str> {
+    let rows = TABLES.iter().flat_map(|(_, rows)| rows.iter());
+    let known = rows.flat_map(|(names, _)| names.split_whitespace()).filter(|it| !it.contains('*'));
+    let scored = known.map(|it| (strsim::osa_distance(it, name), it));
+    scored.min().filter(|(distance, _)| *distance <= 2).map(|(_, it)| it)
+}
+
 fn matches(glob: &str, name: &str) -> bool {
     let Some((head, tail)) = glob.split_once('*') else { return glob == name };
     let Some(rest) = name.strip_prefix(head) else { return false };
@@ -78,8 +86,9 @@ const SOURCE: MappingRows = &[
     ("database.initial.statements", Lacking(&[], "binwake sets up its own sessions, and runs no other SQL in them")),
     ("database.server.id.offset", Unneeded("snapshots need no server_id")),
     ("table.ignore.builtin", Differs(&["true"], "system schemas are captured only by a glob such as mysql.*")),
-    ("gtid.source.includes gtid.source.excludes", Differs(&[], "transactions from every server are read")),
-    ("gtid.source.filter.dml.events gtid.new.channel.position", Unneeded("a new server's transactions are read from its first")),
+    ("gtid.source.includes gtid.source.excludes gtid.source.filter.dml.events",
+        Becomes("`[capture]` `gtid_sources`, `exclude_gtid_sources`, unless the last is `false`")),
+    ("gtid.new.channel.position", Unneeded("a new server's transactions are read from its first")),
     ("binlog.buffer.size", Unneeded("rows that were rolled back are always left out")),
     ("schema.history.internal* memory.management.* resolve.create.table.like.schema",
         Unneeded("definitions are stored with the position, and there is no history")),
@@ -93,17 +102,20 @@ const SNAPSHOTS: MappingRows = &[
     ("snapshot.mode snapshot.mode.configuration.based.*",
         Becomes("`snapshot.mode`: `initial` for `initial` and `when_needed`, `only` for `initial_only`, else `never`. `when_needed` and `snapshot.on.data.error` also set `repair.purged_log` to `repair`. `always` and `custom` must be accepted")),
     ("snapshot.max.threads", Becomes("`snapshot.readers`")),
-    ("snapshot.include.collection.list", Differs(&[], "a snapshot reads every captured table")),
-    ("snapshot.select.statement.overrides", Differs(&[], "a snapshot reads every row")),
+    ("snapshot.include.collection.list", Becomes("`snapshot.tables`")),
+    ("snapshot.select.statement.overrides snapshot.select.statement.overrides.*",
+        Becomes("`[[snapshot.select]]`, for the columns and the `WHERE` of a `SELECT` of that table alone. `ORDER BY` is dropped. Any other statement must be accepted")),
     ("snapshot.query.mode", Differs(&["select_all"], "a snapshot reads every row")),
-    ("snapshot.select.statement.overrides.* snapshot.*.custom.name", Unneeded("only the property that selects it counts")),
+    ("snapshot.*.custom.name", Unneeded("only the property that selects it counts")),
     ("snapshot.locking.mode snapshot.lock.timeout.ms", Unneeded("snapshots take no locks")),
     ("snapshot.delay.ms streaming.delay.ms snapshot.fetch.size query.fetch.size min.row.count.to.stream.results \
       snapshot.max.threads.multiplier* legacy.snapshot.max.threads snapshot.tables.order.by.row.count \
       snapshot.new.tables incremental.snapshot.* read.only",
         Unneeded("every snapshot is read in chunks beside the stream, without writing to MySQL")),
-    ("signal.data.collection signal.kafka.topic signal.file", Lacking(&[], "no signal is read: `binwake snapshot` has tables read again")),
-    ("signal.*", Unneeded("no signal is read")),
+    ("signal.enabled.channels signal.data.collection signal.kafka.topic",
+        Becomes("`[signals]` `table` and `topic`, for the channels `source` and `kafka`. Another channel gives a warning")),
+    ("signal.file", Lacking(&[], "signals are read only from the table and the Kafka topic")),
+    ("signal.*", Unneeded("the signal topic is read from [kafka] brokers, and its offsets are stored with the records")),
 ];
 
 #[rustfmt::skip]
@@ -120,13 +132,12 @@ const RECORDS: MappingRows = &[
     ("column.include.list column.exclude.list", Becomes("`[columns]` `include`, `exclude`")),
     ("column.mask.with.*.chars column.truncate.to.*.chars", Becomes("`[[columns.mask]]`, `[[columns.truncate]]`")),
     ("column.mask.hash.*.with.salt.*", Becomes("`[[columns.hash]]`. The salt is written into the file, with the advice to move it to a variable or a file")),
-    ("column.propagate.source.type datatype.propagate.source.type", Differs(&[], "schemas would lack the parameters with the column's type")),
-    ("include.query", Differs(&["false"], "source.query would be null")),
-    ("include.schema.comments", Differs(&["false"], "schemas would lack the comments")),
-    ("skip.messages.without.change", Differs(&["false"], "an update of excluded columns alone would give a record")),
-    ("topic.naming.strategy", Differs(&["io.debezium.schema.DefaultTopicNamingStrategy"], "topics would be prefix.database.table; [routing] can rename them")),
-    ("topic.delimiter", Differs(&["."], "topics would have dots; [routing] can rename them")),
-    ("sourceinfo.struct.maker", Differs(&["io.debezium.connector.mysql.MySqlSourceInfoStructMaker"], "source would have the usual fields")),
+    ("column.propagate.source.type datatype.propagate.source.type", Becomes("`[records]` `source_type_columns`, `source_types`")),
+    ("include.query include.schema.comments skip.messages.without.change", Becomes("`[records]` `include_query`, `comments`, `skip_unchanged`")),
+    ("topic.naming.strategy", Becomes("`[kafka]` `topic_names` and `topic_escapes`, for Debezium's six classes. Any other must be accepted")),
+    ("topic.regex topic.replacement topic.key.*", Becomes("A routing rule of the kind `strategy`, under a `RegexTopicNamingStrategy`")),
+    ("topic.delimiter", Becomes("`kafka.topic_delimiter`")),
+    ("sourceinfo.struct.maker", Differs(&["io.debezium.connector.mysql.MySqlSourceInfoStructMaker", "io.debezium.connector.mariadb.MariaDbSourceInfoStructMaker"], "source would have the usual fields")),
     ("source.struct.version", Differs(&["v2"], "source would have the usual fields")),
     ("transaction.metadata.factory", Differs(&["io.debezium.pipeline.txmetadata.DefaultTransactionMetadataFactory"], "transaction would have the usual fields")),
     ("post.processors", Differs(&[], "binwake runs no Java classes")),
@@ -206,7 +217,7 @@ const TRANSFORMS: MappingRows = &[
 #[rustfmt::skip]
 const SURROUNDINGS: MappingRows = &[
     ("name", Becomes("`pipeline.flow`")),
-    ("connector.class", Becomes("Nothing. `MariaDbConnector` must be accepted, since `source.connector` is always `mysql`")),
+    ("connector.class", Becomes("`records.connector`, for `MariaDbConnector`")),
     ("producer.override.bootstrap.servers", Becomes("`kafka.brokers`, without `--brokers`")),
     ("producer.override.compression.type", Becomes("`kafka.compression`")),
     ("producer.override.security.protocol producer.override.sasl.mechanism producer.override.sasl.jaas.config \
@@ -234,8 +245,8 @@ const SURROUNDINGS: MappingRows = &[
       acks retention.ms retention.bytes auto.create.topics.enable debezium.source.*",
         Lacking(&[], "it belongs to a worker, a broker or Debezium Server, and a connector ignores it too")),
     ("topic.creation.default.*", Becomes("`[kafka]` `partitions`, `replication`, `topic_config`")),
-    ("topic.creation.groups", Lacking(&[], "all new topics get the same settings: create the others beforehand")),
-    ("topic.creation.*", Unneeded("binwake creates the topics that are missing, all alike")),
+    ("topic.creation.enable", Unneeded("binwake creates the topics that are missing")),
+    ("topic.creation.groups topic.creation.*", Becomes("`[[kafka.topic_groups]]`")),
     ("exactly.once.support transaction.boundary*", Unneeded("delivery is exactly-once by default")),
     ("errors.tolerance", Lacking(&["none"], "no record is skipped: binwake stops, or see [kafka] oversize")),
     ("errors.* retriable.restart.connector.wait.ms", Unneeded("passing failures are retried as [retry] says")),

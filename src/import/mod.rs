@@ -1,6 +1,6 @@
 //! Translates the configuration and the offsets of a Debezium connector into a pipeline file.
 //!
-//! `input` reads the properties and `connector` keeps account of each. `source`, `kafka`, `formats`,
+//! `input` reads the properties and `connector` keeps account of each. `source`, `snapshots`, `kafka`, `formats`,
 //! `records`, `transforms` and `offsets` each write their sections of the `draft`. `mappings` says
 //! what becomes of every known property, here and in docs/reference/import.md,
 //! and `exceptions` when it does not.
@@ -8,6 +8,7 @@
 mod apicurio;
 mod client;
 mod connector;
+mod deployments;
 mod draft;
 mod exceptions;
 mod formats;
@@ -20,10 +21,12 @@ mod mappings;
 mod offsets;
 mod records;
 mod release;
+mod snapshots;
 mod source;
 #[cfg(test)]
 mod tests;
 mod text;
+mod topics;
 mod transforms;
 mod worker;
 
@@ -33,6 +36,7 @@ pub(crate) use release::Release;
 
 use crate::model::{Cause, Fault, printable};
 use connector::{ConnectorConfig, ConnectorProperty, Support};
+use deployments::Role;
 use draft::PipelineDraft;
 use text::Text;
 
@@ -80,9 +84,9 @@ impl Doubts {
 /// Connects to nothing, unless the offsets are in a topic.
 pub(crate) fn import(request: &ImportRequest) -> Result<Imported, Fault> {
     let input = &request.connector;
-    let (mut properties, mut imported) = (input.properties()?, Imported::default());
+    let (mut properties, mut imported) = (input.properties(Role::Connector)?, Imported::default());
     if let Some(worker) = &request.worker {
-        let inherited = worker.properties()?;
+        let inherited = worker.properties(Role::Worker)?;
         if inherited.is_empty() {
             return Err(worker.fault(
                 "it has no properties",
@@ -99,16 +103,20 @@ pub(crate) fn import(request: &ImportRequest) -> Result<Imported, Fault> {
     source::capture(state);
     source::keep_rows(state);
     let reads_rows = source::snapshot(state, request.offsets.is_some());
+    snapshots::translate(state, &prefix);
     kafka::translate(state, request.brokers.as_deref(), &prefix)?;
-    let has_schemas = formats::translate(state);
-    records::translate(state, &prefix);
+    topics::groups(state);
+    formats::translate(state);
+    let delimiter = topics::naming(state);
+    records::translate(state, &prefix, &delimiter);
     records::columns(state);
     transforms::translate(state);
     exceptions::doubt_mixed_releases(state);
     // What is wrong with the properties is told first, since it may be why the offsets are not found.
     let started = request.offsets.as_ref().map(|it| offsets::start(state, it, &prefix, reads_rows));
     let goes_on = started.is_some() && !state.draft.has("start", "existing_rows");
-    exceptions::allow_those_without_effect(state, has_schemas, reads_rows, goes_on);
+    exceptions::allow_those_without_effect(state, reads_rows, goes_on);
+    exceptions::allow_strays(state);
 
     let accepted = imported.report(&state.connector.properties, &request.accepted);
     let accepted = accepted.map_err(|fault| fault.within(&input.name))?;
@@ -161,8 +169,7 @@ impl Translation {
         ];
         let is_mariadb = self.connector.class(CLASS, &classes);
         if is_mariadb == Some(true) {
-            let why = "source.connector and the schema of source would say mysql, not mariadb";
-            self.connector.refuse(CLASS, why);
+            self.draft.set("records.connector", "mariadb");
         } else if is_mariadb.is_none() && self.connector.has(CLASS) {
             return Err(Fault::invalid(
                 "connector.class is not Debezium's connector for MySQL or MariaDB",

@@ -9,7 +9,7 @@ use crate::config::LARGEST_FILE;
 
 const SALT_ELSEWHERE: &str = "move it to {{ env.NAME }} or {{ file('PATH') }}";
 
-pub(super) fn translate(state: &mut Translation, prefix: &Text) {
+pub(super) fn translate(state: &mut Translation, prefix: &Text, delimiter: &Text) {
     let Translation { connector, draft, .. } = state;
     let decimal = connector.one_of("decimal.handling.mode", &["precise", "double", "string"]);
     draft.set_some("records.decimal", decimal);
@@ -22,10 +22,24 @@ pub(super) fn translate(state: &mut Translation, prefix: &Text) {
     let unsigned = connector.one_of("bigint.unsigned.handling.mode", &["long", "precise"]);
     draft.set_some("records.unsigned_bigint", unsigned);
     draft.set_some("records.tombstones", connector.flag("tombstones.on.delete"));
+    for (from, to) in [
+        ("include.query", "records.include_query"),
+        ("include.schema.comments", "records.comments"),
+        ("skip.messages.without.change", "records.skip_unchanged"),
+    ] {
+        draft.set_some(to, connector.flag(from).filter(|&is_on| is_on));
+    }
+    for (from, to) in [
+        ("column.propagate.source.type", "records.source_type_columns"),
+        ("datatype.propagate.source.type", "records.source_types"),
+    ] {
+        let patterns = patterns_of(state, from);
+        state.draft.set_list(to, patterns);
+    }
     booleans(state);
     skipped_operations(state);
     key_columns(state);
-    side_topics(state, prefix);
+    side_topics(state, prefix, delimiter);
     let processors = state.connector.get("post.processors").map(|list| list.value.clone());
     for alias in processors.iter().flat_map(|list| list.split(',')).take(MOST_PROPERTIES) {
         let why = "it goes with post.processors";
@@ -122,14 +136,14 @@ fn key_columns(state: &mut Translation) {
     state.draft.set_list("records.key_columns", patterns);
 }
 
-fn side_topics(state: &mut Translation, prefix: &Text) {
+fn side_topics(state: &mut Translation, prefix: &Text, delimiter: &Text) {
     let Translation { connector, draft, .. } = state;
-    let dotted = |first: &Text, second: &Text| first.clone().join(&Text::literal(".")).join(second);
+    let joined = |first: &Text, second: &Text| first.clone().join(delimiter).join(second);
     draft.set("records.schema_changes", connector.flag("include.schema.changes").unwrap_or(true));
     if connector.flag("provide.transaction.metadata") == Some(true) {
         draft.set("records.transaction_metadata", true);
         let topic =
-            connector.text("topic.transaction").map(|last| dotted(prefix, &last)).or_else(|| {
+            connector.text("topic.transaction").map(|last| joined(prefix, &last)).or_else(|| {
                 let name = connector.plain("transaction.topic")?;
                 Some(match name.split_once("${database.server.name}") {
                     Some((before, after)) => {
@@ -144,7 +158,7 @@ fn side_topics(state: &mut Translation, prefix: &Text) {
         let interval = std::time::Duration::from_millis(interval.unsigned_abs());
         draft.set("records.heartbeat", &*humantime::format_duration(interval).to_string());
         let topic = connector.text("topic.heartbeat.name").or_else(|| {
-            connector.text("topic.heartbeat.prefix").map(|first| dotted(&first, prefix))
+            connector.text("topic.heartbeat.prefix").map(|first| joined(&first, prefix))
         });
         draft.set_some("records.heartbeat_topic", topic.as_ref());
     }

@@ -14,6 +14,8 @@ pub(crate) struct Release(pub(super) u32, pub(super) u32);
 /// From this one on, flattening has one property for deletes, and keeps their tombstones by default.
 pub(super) const NEW_DELETES: Release = Release(3, 2);
 pub(super) const NARROW_TINYINT: Release = Release(3, 7);
+/// The last whose properties are all in `mappings`.
+pub(super) const NEWEST: Release = Release(3, 7);
 const SECOND: Release = Release(2, 0);
 pub(super) const SAY_WHICH: &str = "name the connector's release, as in --debezium 2.7";
 const FIRST: Release = Release(0, 0);

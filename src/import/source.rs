@@ -17,9 +17,11 @@ pub(super) fn identity(state: &mut Translation, prefix: &Text) {
 
 pub(super) fn mysql(state: &mut Translation) {
     let Translation { connector, draft, .. } = state;
-    draft.set_some("mysql.host", connector.text("database.hostname").as_ref());
+    let host = connector.text_or_variable("database.hostname", "MYSQL_HOST", draft);
+    draft.set_some("mysql.host", host.as_ref());
     draft.set_some("mysql.port", connector.text("database.port").as_ref().map(DraftValue::number));
-    draft.set_some("mysql.user", connector.text("database.user").as_ref());
+    let user = connector.text_or_variable("database.user", "MYSQL_USER", draft);
+    draft.set_some("mysql.user", user.as_ref());
     let has_iam = logins::mysql_login(state);
     let server_id = state.connector.text("database.server.id");
     state.draft.set_some("mysql.server_id", server_id.as_ref().map(DraftValue::number));
@@ -38,6 +40,16 @@ pub(super) fn capture(state: &mut Translation) {
     ] {
         let patterns = patterns_of(state, from);
         state.draft.set_list(to, patterns);
+    }
+    // Without this, Debezium only leaves those servers out of its position.
+    if state.connector.flag("gtid.source.filter.dml.events") != Some(false) {
+        for (from, to) in [
+            ("gtid.source.includes", "capture.gtid_sources"),
+            ("gtid.source.excludes", "capture.exclude_gtid_sources"),
+        ] {
+            let patterns = patterns_of(state, from);
+            state.draft.set_list(to, patterns);
+        }
     }
 }
 

@@ -32,7 +32,14 @@ pub(super) fn translate(state: &mut Translation) {
                 state.connector.pass_over(&format!("{path}."), "only the first flattening counts");
             }
             Transform::Flatten => flatten(state, &path),
-            Transform::RouteTable => route_table(state, &path),
+            Transform::RouteTable => {
+                route_table(state, &path, ["topic.regex", "topic.replacement"]);
+                let (own, general) =
+                    (schema_names(state, &format!("{path}.")), schema_names(state, ""));
+                state
+                    .draft
+                    .set_some("routing.rules.names", Some(own).filter(|&own| own != general));
+            }
             Transform::RouteTopic => {
                 route(state, &path, ["regex", "replacement"]);
                 state.draft.set("routing.rules.kind", "topic");
@@ -62,15 +69,13 @@ fn route(state: &mut Translation, path: &str, keys: [&str; 2]) {
     }
 }
 
-fn route_table(state: &mut Translation, path: &str) {
-    route(state, path, ["topic.regex", "topic.replacement"]);
+pub(super) fn route_table(state: &mut Translation, path: &str, keys: [&str; 2]) {
+    route(state, path, keys);
     let is_unique = state.connector.flag(&format!("{path}.key.enforce.uniqueness"));
     state.draft.set_some("routing.rules.unique_keys", is_unique);
     copy(state, &format!("{path}.key.field.name"), "routing.rules.key_field");
     copy(state, &format!("{path}.key.field.regex"), "routing.rules.key_field_regex");
     copy(state, &format!("{path}.key.field.replacement"), "routing.rules.key_field_replacement");
-    let (own, general) = (schema_names(state, &format!("{path}.")), schema_names(state, ""));
-    state.draft.set_some("routing.rules.names", Some(own).filter(|&own| own != general));
 }
 
 fn copy(state: &mut Translation, from: &str, to: &str) {

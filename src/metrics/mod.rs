@@ -57,6 +57,8 @@ impl Tally {
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct SnapshotFigures {
     pub tables_left: u64,
+    /// They are not among those that are left.
+    pub tables_paused: u64,
     /// These two are of this run.
     pub tables_done: u64,
     pub rows: u64,
@@ -87,6 +89,7 @@ pub(crate) struct Figures {
     pub lag: Lag,
     /// Whether an attempt has got as far as reading the log.
     pub has_started: bool,
+    pub is_paused: bool,
     /// Whether the schema registry has given this run an id.
     pub has_registered: bool,
     pub commits: u64,

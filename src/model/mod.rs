@@ -45,8 +45,8 @@ pub(crate) use position::{
     Checkpoint, Evidence, Landmark, LastRead, Place, Position, Prepared, xid,
 };
 pub(crate) use progress::{
-    DeclaredType, DeclaredTypes, IndexVersion, KeyLiterals, KeyRange, Progress, Purpose, Request,
-    Scan,
+    Control, DeclaredType, DeclaredTypes, IndexVersion, KeyLiterals, KeyRange, Progress, Purpose,
+    Request, Scan,
 };
 pub(crate) use records::{Mark, Operation, REPAIR_CAUSE, Record, Records, TopicId, TopicKind};
 pub(crate) use stale::{RepairCause, Shortfall, Stale, Staleness, Unlogged};

@@ -28,6 +28,9 @@ pub(crate) struct Progress {
     /// An ALTER has changed their values under `after_alter = false`, so no repair compares them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uncompared_columns: BTreeSet<String>,
+    /// Its first snapshot did not read these, so no repair compares them either.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unread_columns: BTreeSet<String>,
     /// Whether `[repair] keep_rows` named it when it was last looked at.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_rows: bool,
@@ -57,6 +60,11 @@ impl Progress {
     /// For a topic whose records may be of a definition that is not known.
     pub(crate) fn doubt_columns(&mut self) {
         self.dropped_columns = [ANY_COLUMN.to_owned()].into();
+    }
+
+    /// A pause does not hold up a repair, which may be that very scan or wait behind it.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.scans.first().is_some_and(|scan| scan.is_paused) && self.staleness().stale.is_none()
     }
 
     pub(crate) fn staleness(&self) -> Staleness {
@@ -98,13 +106,29 @@ pub(crate) struct Scan {
     /// When it has ended, the cascade index has all of the table's rows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fills_index: bool,
+    /// Its condition is held to what a signal may do, each time that the table is described.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_signalled_condition: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_paused: bool,
 }
 
 impl Scan {
     pub(crate) fn new(purpose: Purpose) -> Self {
         let (order, ranges, sealed_ranges, rows, is_partly_sent, stale) = Default::default();
         let fills_index = purpose == Purpose::Index;
-        Self { purpose, order, ranges, sealed_ranges, rows, is_partly_sent, stale, fills_index }
+        Self {
+            purpose,
+            order,
+            ranges,
+            sealed_ranges,
+            rows,
+            is_partly_sent,
+            stale,
+            fills_index,
+            has_signalled_condition: false,
+            is_paused: false,
+        }
     }
 
     pub(crate) fn has_begun(&self) -> bool {
@@ -123,7 +147,13 @@ impl Scan {
     pub(crate) fn restart(&mut self) {
         let stale = self.stale.take().map(|it| Stale { began_at: None, deleted_until: None, ..it });
         let Self { is_partly_sent, fills_index, .. } = *self;
-        *self = Self { is_partly_sent, stale, fills_index, ..Self::new(self.purpose.clone()) };
+        *self = Self { is_partly_sent, stale, fills_index, ..self.as_asked_for() };
+    }
+
+    /// The same, with nothing of what has happened to it since.
+    pub(crate) fn as_asked_for(&self) -> Self {
+        let Self { has_signalled_condition, is_paused, .. } = *self;
+        Self { has_signalled_condition, is_paused, ..Self::new(self.purpose.clone()) }
     }
 }
 
@@ -184,11 +214,30 @@ pub(crate) struct Request {
     pub cause: Option<RepairCause>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_sole_writer: bool,
+    /// With this, the other fields say nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub control: Option<Control>,
+}
+
+/// A request that has no table read. An empty list stands for all tables.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Control {
+    Pause,
+    Resume,
+    StopSnapshots(Vec<TableName>),
+    PauseSnapshots(Vec<TableName>),
+    ResumeSnapshots(Vec<TableName>),
 }
 
 impl Request {
     pub(crate) fn new(table: TableName, purpose: Purpose) -> Self {
-        Self { table, purpose, cause: None, is_sole_writer: false }
+        Self { table, purpose, cause: None, is_sole_writer: false, control: None }
+    }
+
+    /// No table has that name, and that purpose is neither a snapshot nor a repair.
+    pub(crate) fn control(control: Control) -> Self {
+        Self { control: Some(control), ..Self::new(TableName::default(), Purpose::Index) }
     }
 
     pub(crate) fn repair_all(cause: RepairCause) -> Self {
@@ -196,6 +245,6 @@ impl Request {
     }
 
     pub(crate) fn is_for_all(&self) -> bool {
-        self.table == TableName::default()
+        self.table == TableName::default() && self.control.is_none()
     }
 }

@@ -92,6 +92,8 @@ pub(crate) struct Table {
     /// A DROP that failed has named it, and the log has not shown since whether it is left.
     #[serde(default, skip_serializing_if = "is_default")]
     pub may_be_dropped: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
 }
 
 impl Table {
@@ -200,6 +202,8 @@ pub(crate) struct Column {
     /// MariaDB's `COMPRESSED`, whose values the binlog holds in a form of their own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub compressed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
 }
 
 impl Column {
@@ -218,6 +222,7 @@ impl Column {
             auto_increment,
             invisible,
             compressed,
+            comment: None,
         }
     }
 

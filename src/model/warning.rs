@@ -17,6 +17,7 @@ pub(crate) enum Warning {
     PartitionRows,
     Repair,
     ServerSetting,
+    Signal,
     SkippedTransaction,
     Snapshot,
     Stall,

@@ -32,6 +32,16 @@ impl From<Fault> for Refusal {
 }
 
 const UNREADABLE: Refusal = Refusal::Damaged("cannot be parsed");
+/// Each of a statement's records repeats its text.
+const LONGEST_QUERY: usize = 64 << 10;
+
+/// The text of the statement behind rows. It is held before the first table map of that statement
+/// that is held, as an event of the kind `ROWS_QUERY`, which is empty if the log has no text.
+#[derive(Default)]
+struct RowsQuery {
+    text: Vec<u8>,
+    is_held: bool,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -52,10 +62,12 @@ pub(super) struct Assembler {
     savepoints: Vec<(String, u64)>,
     /// The ids that table maps have announced in this statement, and whether their rows are held.
     tables: Vec<(u64, bool)>,
+    /// `None` unless these are wanted.
+    query: Option<RowsQuery>,
 }
 
 impl Assembler {
-    pub(super) fn new(transaction: Transaction, spool: SpoolSettings) -> Self {
+    pub(super) fn new(transaction: Transaction, spool: SpoolSettings, holds_queries: bool) -> Self {
         Self {
             transaction,
             has_statement: false,
@@ -64,6 +76,7 @@ impl Assembler {
             is_uncommitted_alter: false,
             savepoints: Vec::new(),
             tables: Vec::new(),
+            query: holds_queries.then(RowsQuery::default),
         }
     }
 
@@ -84,6 +97,9 @@ impl Assembler {
         interest: HoldsRows<'_>,
     ) -> Result<bool, Refusal> {
         let event_kind = event.kind();
+        if let Some(query) = &mut self.query {
+            query.follow(event);
+        }
         if kind::is_harmless(event_kind) || event_kind == kind::TRANSACTION_PAYLOAD {
             return Ok(false);
         }
@@ -188,6 +204,12 @@ impl Assembler {
         let is_held = interest(database, table).ok_or(Refusal::Undecided)?;
         self.tables.retain(|&(other, _)| other != id);
         self.tables.push((id, is_held));
+        if let Some(query) = self.query.as_mut().filter(|it| is_held && !it.is_held) {
+            query.is_held = true;
+            let (timestamp, offset) = (event.timestamp(), at.offset);
+            let held = HeldEvent { kind: kind::ROWS_QUERY, timestamp, offset, body: &query.text };
+            self.spool.push(&held, &mut self.transaction)?;
+        }
         if is_held { self.hold(event, at) } else { Ok(()) }
     }
 
@@ -272,6 +294,22 @@ impl Assembler {
         let held =
             HeldEvent { kind: event.kind(), timestamp, offset: at.offset, body: event.body() };
         Ok(self.spool.push(&held, &mut self.transaction)?)
+    }
+}
+
+impl RowsQuery {
+    /// The text comes right before the statement's table maps, so any other event ends it.
+    fn follow(&mut self, event: Event<'_>) {
+        let text = match event.kind() {
+            kind::TABLE_MAP => return,
+            // After a byte of length, which is too small for most.
+            kind::ROWS_QUERY => event.body().get(1..).unwrap_or_default(),
+            kind::MARIADB_ANNOTATE_ROWS => event.body(),
+            _ => &[],
+        };
+        self.is_held = false;
+        self.text.clear();
+        self.text.extend_from_slice(if text.len() <= LONGEST_QUERY { text } else { &[] });
     }
 }
 

@@ -8,6 +8,10 @@ use super::direct::{Packets, bytes_of};
 use super::errors::Doing;
 use crate::model::Fault;
 
+/// In `COM_BINLOG_DUMP`. The library clears this flag, which only MariaDB has.
+const FLAGS_AT: usize = 5;
+const SEND_ANNOTATE_ROWS: u8 = 2;
+
 /// Each packet from now on is an event after an `OK`, or else ends the stream. `session` is run
 /// first, and `name` is the host that the server lists this replica under.
 pub(super) async fn open(
@@ -25,7 +29,11 @@ pub(super) async fn open(
     let ask = async {
         let replica = ComRegisterSlave::new(request.server_id()).with_hostname(name.as_bytes());
         direct.run(&bytes_of(&replica)).await?;
-        direct.stream(&bytes_of(&request.as_cmd())).await
+        let mut command = bytes_of(&request.as_cmd());
+        if settings.reads_queries && server.version.is_mariadb() {
+            command[FLAGS_AT] |= SEND_ANNOTATE_ROWS;
+        }
+        direct.stream(&command).await
     };
     endpoint.within(settings.timeout, Doing::ReadingLog, ask).await
 }

@@ -74,8 +74,9 @@ impl Log {
             read_up_to: at.clone(),
             position: from,
         };
+        let first = Transaction::empty(at.clone(), server.version);
         let assembler =
-            Assembler::new(Transaction::empty(at.clone(), server.version), spool.clone());
+            Assembler::new(first, spool.clone(), server.endpoint.settings.reads_queries);
         let (server, is_undecided, has_ended) = (server.clone(), false, false);
         Ok(Self {
             server,

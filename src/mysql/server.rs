@@ -30,7 +30,7 @@ const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version'
     'show_gipk_in_create_table_and_information_schema', 'sync_binlog', \
     'innodb_flush_log_at_trx_commit', 'group_replication_group_name', 'wsrep_on', 'wsrep_provider', \
     'wsrep_gtid_mode', 'wsrep_gtid_domain_id', 'wsrep_node_name', 'port', 'secure_timestamp', \
-    'aad_auth_only')";
+    'aad_auth_only', 'binlog_rows_query_log_events', 'binlog_annotate_row_events', 'gtid_domain_id')";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Server {

@@ -85,8 +85,9 @@ pub(crate) fn uncompared_columns(
     progress: Option<&Progress>,
     config: &Pipeline,
 ) -> BTreeSet<String> {
+    let mut columns = progress.map(|it| it.unread_columns.clone()).unwrap_or_default();
     let progress = progress.filter(|_| !config.repair.after_alter);
-    let mut columns = progress.map(|it| it.uncompared_columns.clone()).unwrap_or_default();
+    columns.extend(progress.into_iter().flat_map(|it| it.uncompared_columns.clone()));
     // Without repairs no ALTER has rows sent again, and without a key they cannot be compared one
     // by one, each by its age.
     if let Some(lineage) = lineage

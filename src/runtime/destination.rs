@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::topic_spec::{KEEP_ALL, has_default_compaction, topic_spec};
 use crate::config::{Delivery, Kafka, Pipeline};
+use crate::format::start_of_topics;
 use crate::kafka::state::{Mailbox, StateTopic, StateWriter};
 use crate::kafka::{
     Cluster, Hanging, KnownProducer, Metadata, TopicSettings, Topics, USUAL_RECORD_LIMIT, Writer,
@@ -104,8 +105,8 @@ impl Destination {
             if is_first { self.open_first_writer(&settings) } else { Writer::open(settings) }?;
         let warn =
             |topic: &str, fault| metrics.warn(Warning::HangingTransaction, topic, 1, || fault);
-        let Kafka { delivery, topic_prefix, .. } = &self.config.kafka;
-        let (prefix, index) = (format!("{topic_prefix}."), self.config.identity.index_topic());
+        let kafka @ Kafka { delivery, .. } = &self.config.kafka;
+        let (prefix, index) = (start_of_topics(kafka), self.config.identity.index_topic());
         let usual = |topic: &str| topic.starts_with(&prefix) || topic == index;
         let mut state = match *delivery == Delivery::ExactlyOnce {
             true => Hanging::of(&mut writer, &warn)?.settle_and_read(
@@ -226,7 +227,7 @@ impl Destination {
         kind: TopicKind,
         metrics: &Metrics,
     ) -> Result<usize, Fault> {
-        let spec = topic_spec(&self.config.kafka, kind);
+        let spec = topic_spec(&self.config.kafka, topic, kind);
         let (topics, figures) = (&self.topics, metrics.figures());
         // A table's topic is known by its id, which tells more.
         let was_written =
@@ -266,7 +267,7 @@ impl Destination {
         if !settings.is_compacted() {
             return Ok(true);
         }
-        if !has_default_compaction(&self.config.kafka.topic_config, &settings) {
+        if !has_default_compaction(self.config.kafka.config_of(topic), &settings) {
             return Ok(false);
         }
         let change = |to: &[(&str, &str)]| {

@@ -11,6 +11,7 @@ use super::destination::{Destination, cluster};
 use super::driver::Sink;
 use super::lost_state::{refuse_earlier_rows, refuse_earlier_run};
 use super::schemas::schema_ids;
+use super::signal_topic::SignalTopic;
 use super::sink_thread::{SinkHistory, SinkThread};
 use super::threads::{crashed, unblock};
 use super::topic_readings::TopicReadings;
@@ -42,6 +43,7 @@ struct Attempt {
     /// What the writer's producer was made with.
     batch_bytes: usize,
     mailbox: Option<Mailbox>,
+    signals: SignalTopic,
     thread: Option<SinkThread>,
     /// Ids are remembered for one attempt, so a registry that is down delays only new table versions.
     registry: Option<Arc<Registry>>,
@@ -222,6 +224,10 @@ impl Sink for KafkaSink {
             Requests(reply) => {
                 let mailbox = self.attempt.mailbox.as_mut().expect(OUT_OF_TURN);
                 reply.with(Ok(std::iter::from_fn(|| mailbox.take()).collect()))
+            }
+            Signals { topic, from, waits, reply } => {
+                let kafka = Arc::clone(self.destination());
+                reply.with(self.attempt.signals.take(&kafka, (topic, from), waits).await)
             }
             Send(batch, reply) => reply.with(self.send(*batch).await),
             AwaitCommit(reply) => {

@@ -101,6 +101,7 @@ impl Sink for LocalSink<'_> {
             | DoubtedRows(..)
             | IndexUpkeep(..) => unreachable!("without topics there is no repair"),
             Requests(reply) => reply.with(Ok(Vec::new())),
+            Signals { reply, .. } => reply.with(Ok(None)),
             Send(batch, reply) => reply.with(self.deliver(*batch)),
         }
     }

@@ -89,7 +89,7 @@ pub(crate) fn refuse_earlier_run(destination: &Destination) -> Result<(), Fault>
 /// Where the tables' topics are gone as well, a snapshot leaves nothing missing and nothing stale.
 fn begins_afresh(config: &Pipeline, destination: &Destination) -> Result<bool, Fault> {
     let reads_all_rows = config.snapshot.mode != SnapshotMode::Never && config.start.is_none();
-    let prefix = format!("{}.", config.kafka.topic_prefix);
+    let prefix = crate::format::start_of_topics(&config.kafka);
     Ok(reads_all_rows
         && config.routing.rules.is_empty()
         && !destination.with_metadata(|it| it.has_topic_under(&prefix))?)

@@ -19,6 +19,7 @@ mod other_pipelines;
 mod printer;
 mod readers;
 mod schemas;
+mod signal_topic;
 mod sink_thread;
 mod source;
 mod state_editor;

@@ -49,6 +49,8 @@ impl<'a> Notes<'a> {
                 metrics.figures().repairs.count(cause, sent, deleted)
             }
             Note::TablesLeft(count) => self.tell_of_snapshot(count),
+            Note::TablesPaused(count) => metrics.figures().snapshot.tables_paused = count as u64,
+            Note::Paused(is_paused) => metrics.figures().is_paused = is_paused,
             Note::TableBegun { table, rows, estimate } => {
                 let progress = TableProgress { rows, estimate: estimate.max(rows) };
                 metrics.figures().snapshot.reading.insert(table.to_string(), progress);
@@ -96,7 +98,8 @@ impl<'a> Notes<'a> {
         let line = if tables_left == 0 {
             let rows = counted(figures.rows - running.rows, "row");
             let tables = counted(figures.tables_done - running.tables, "table");
-            let line = format!("done, {rows} of {tables} in {:.1?}", now - running.began);
+            let end = if figures.tables_paused > 0 { "paused" } else { "done" };
+            let line = format!("{end}, {rows} of {tables} in {:.1?}", now - running.began);
             figures.reading.clear();
             self.snapshot = None;
             line

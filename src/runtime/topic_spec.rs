@@ -26,17 +26,19 @@ pub(super) const KEEP_ALL: [&[(&str, &str)]; 2] = [
 
 type Settings = BTreeMap<String, String>;
 
-pub(crate) fn topic_spec(kafka: &Kafka, kind: TopicKind) -> TopicSpec {
+pub(crate) fn topic_spec(kafka: &Kafka, topic: &str, kind: TopicKind) -> TopicSpec {
     if kind == TopicKind::Index {
         // It may be large, and each cleaning writes all of it again.
         return StateTopic::spec_with_dirty_ratio(kafka.replication, "0.3");
     }
+    let (group, config) = (kafka.group_of(topic), kafka.config_of(topic));
+    let partitions = group.and_then(|it| it.partitions);
     TopicSpec {
-        partitions: kafka.partitions,
-        may_have_fewer: !kafka.has_chosen_partitions,
-        replication: kafka.replication,
-        config: kafka.topic_config.clone(),
-        wishes: Vec::from_iter(retention(&kafka.topic_config, kind)),
+        partitions: partitions.unwrap_or(kafka.partitions),
+        may_have_fewer: !kafka.has_chosen_partitions && partitions.is_none(),
+        replication: group.and_then(|it| it.replication).or(kafka.replication),
+        config: config.clone(),
+        wishes: Vec::from_iter(retention(config, kind)),
     }
 }
 

@@ -74,12 +74,9 @@ pub(crate) fn without_credentials(sql: &str, session: &Session) -> String {
         let rest = lexer.rest();
         let token = lexer.next_token();
         let passed = &rest[..rest.len() - lexer.rest().len()];
-        // Spider also takes its connection from a comment, as in `password "secret"`.
         let is_secret = |inside: &str| {
             is_one_of(option, SECRET_OPTIONS)
-                || (is_one_of(option, &["COMMENT"])
-                    && inside.contains(['"', '\''])
-                    && inside.to_lowercase().contains("password"))
+                || (is_one_of(option, &["COMMENT"]) && may_hold_password(inside))
         };
         match token {
             Token::Text(text) if is_secret(text.inside) => {
@@ -95,6 +92,11 @@ pub(crate) fn without_credentials(sql: &str, session: &Session) -> String {
         }
         kept += passed;
     }
+}
+
+/// Spider also takes its connection from a comment, as in `password "secret"`.
+pub(super) fn may_hold_password(comment: &str) -> bool {
+    comment.contains(['"', '\'']) && comment.to_lowercase().contains("password")
 }
 
 fn is_one_of(word: &str, words: &[&str]) -> bool {

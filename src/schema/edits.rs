@@ -19,6 +19,8 @@ pub(super) struct Edits {
     /// `CONVERT TO`.
     pub conversion: Option<CharsetChoice>,
     pub engine: Option<String>,
+    /// `Some(None)` removes it.
+    pub comment: Option<Option<String>>,
     pub union: Option<Vec<TableName>>,
     pub system_versioned: Option<bool>,
     pub sequence: Option<bool>,

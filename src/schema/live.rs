@@ -121,8 +121,8 @@ fn prove_labels(column: &mut Column, other: &Column) {
     }
 }
 
-/// The server prints `?` for some characters, and rounds floats. A key's default stays, since a
-/// schema is part of a record's key.
+/// The server prints `?` for some characters, and rounds floats. A key's default and its comment
+/// stay, since a schema is part of a record's key.
 fn keep_unprinted(live: &mut Column, ours: &Column, is_in_key: bool) {
     prove_labels(live, ours);
     let is_literal = |column: &Column| matches!(column.default, Some(DefaultValue::Literal(_)));
@@ -132,6 +132,9 @@ fn keep_unprinted(live: &mut Column, ours: &Column, is_in_key: bool) {
     let may_be_misprinted = live.default_may_be_misprinted() && ours.default.is_some();
     if live.kind == ours.kind && (is_in_key || may_be_rounded || may_be_misprinted) {
         live.default.clone_from(&ours.default);
+    }
+    if is_in_key && ours.comment.is_some() {
+        live.comment.clone_from(&ours.comment);
     }
 }
 

@@ -18,6 +18,7 @@ mod lineage;
 mod live;
 mod moves;
 mod parse;
+mod selection;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub(crate) use effect::{Effect, RowChange};
 pub(crate) use lineage::{Era, Lineage};
 pub(crate) use moves::Move;
 pub(crate) use parse::{Logged, Statement, parse, sources};
+pub(crate) use selection::{check_signalled, check_signalled_columns, selection};
 pub(crate) use session::{Dialect, Moment, Session};
 
 /// The names of columns, indexes and constraints ignore letter case on every server.

@@ -90,6 +90,8 @@ const METRICS: &[Metric] = &[
         Running(warnings)),
     Metric::new("binwake_snapshot_tables_remaining", &[], "Tables that are being read or wait to be",
         Running(|view| count(view.snapshot.tables_left))),
+    Metric::new("binwake_snapshot_tables_paused", &[], "Tables whose snapshots are paused",
+        Running(|view| count(view.snapshot.tables_paused))),
     Metric::new("binwake_snapshot_tables_total", &[], "Tables read to their end",
         Running(|view| count(view.snapshot.tables_done))),
     Metric::new("binwake_snapshot_rows_total", &[], "Rows read by snapshots",

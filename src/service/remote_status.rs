@@ -20,6 +20,7 @@ use crate::state::State;
 pub(crate) struct RemoteStatus {
     pub pipeline: String,
     pub running: Option<bool>,
+    pub paused_since: Option<Timestamp>,
     /// Why it stopped, if that was a fault and it has not run since.
     pub last_stop: Option<ErrorView>,
     /// Absent if it has never run.
@@ -39,6 +40,8 @@ pub(crate) struct RemoteStatus {
 #[derive(Default, Serialize)]
 pub(crate) struct SnapshotLeft {
     pub tables_left: usize,
+    /// Those among them whose snapshots are paused.
+    pub paused: Vec<String>,
     /// Re-reads that the pipeline has not taken up yet.
     pub requests: usize,
     /// Those of which some rows were read.
@@ -83,6 +86,9 @@ impl RemoteStatus {
         let mut unread = state.progress();
         unread.retain(|_, progress| progress.scans.iter().any(|it| it.purpose.is_snapshot()));
         let tables_left = unread.len();
+        let paused = unread.iter().filter(|(_, progress)| progress.is_paused());
+        let paused = paused.map(|(table, _)| table.to_string()).collect();
+        let paused_since = state.controls().paused_since;
         let begun = unread.into_iter().filter_map(|(table, progress)| {
             let rows = progress.scans.first().filter(|it| it.purpose.is_snapshot())?.rows;
             (rows > 0).then_some(TableLeft { table, rows, estimate: None })
@@ -90,6 +96,7 @@ impl RemoteStatus {
         let (checkpoint, requests) = (state.checkpoint.as_ref(), state.requests.values().flatten());
         Self {
             pipeline: config.identity.to_string(),
+            paused_since: paused_since.and_then(|it| Timestamp::from_millisecond(it as i64).ok()),
             position: checkpoint.map(|checkpoint| PositionView::of(&checkpoint.position)),
             last_stop: (state.stop.as_ref()).map(|stop| {
                 ErrorView::new(stop.time, &stop.message, &stop.fix, &config.arguments())
@@ -98,6 +105,7 @@ impl RemoteStatus {
             last_transaction: checkpoint.and_then(|last| timestamp(time_of(last.source_micros?))),
             snapshot: SnapshotLeft {
                 tables_left,
+                paused,
                 requests: requests.filter(|it| it.purpose.is_snapshot()).count(),
                 reading: begun.collect(),
             },

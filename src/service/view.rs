@@ -53,6 +53,7 @@ pub(super) enum PipelineState {
     Starting,
     Snapshotting,
     Streaming,
+    Paused,
     Retrying,
     Standby,
     Stopping,
@@ -66,13 +67,14 @@ impl PipelineState {
     }
 
     pub(super) fn is_ready(self) -> bool {
-        self.is_up() || matches!(self, Self::Standby | Self::Finished)
+        self.is_up() || matches!(self, Self::Paused | Self::Standby | Self::Finished)
     }
 
     fn of_run(figures: &Figures) -> Self {
         match figures {
             Figures { failure: Some(_), .. } => Self::Retrying,
             Figures { has_started: false, .. } => Self::Starting,
+            Figures { is_paused: true, .. } => Self::Paused,
             _ if figures.snapshot.tables_left > 0 => Self::Snapshotting,
             _ => Self::Streaming,
         }

@@ -49,6 +49,9 @@ impl Export {
         }
         self.definitions.retain(|(it, _)| !matches!(it, Subject::Topic(_) | Subject::Kept(_)));
         for (_, definition) in &mut self.definitions {
+            if let Definition::Controls(controls) = definition {
+                controls.signals = None;
+            }
             if let Definition::Snapshot(progress) = definition {
                 progress.keeps_rows = false;
                 progress.scans.iter_mut().filter(|it| it.stale.is_some()).for_each(Scan::restart);

@@ -7,6 +7,7 @@
 //! with or without transactions. The progress of a table's snapshots is kept in the same way.
 
 mod compacted;
+mod controls;
 mod export;
 mod format;
 mod ledger;
@@ -19,6 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use compacted::{Compacted, REPLACE_STATE};
+pub(crate) use controls::{Controls, SignalOffsets};
 pub(crate) use export::Export;
 pub(crate) use format::{LastCommit, StateWrite};
 pub(crate) use ledger::Ledger;
@@ -58,6 +60,10 @@ impl Subject {
     pub(crate) fn column_patterns() -> Self {
         Self::Section("columns".into())
     }
+
+    pub(crate) fn controls() -> Self {
+        Self::Section("controls".into())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,6 +80,7 @@ pub(crate) enum Definition {
     Lineage(Lineage),
     Hidden(ColumnHistory),
     Patterns(BTreeSet<String>),
+    Controls(Controls),
     Dropped,
 }
 
@@ -183,6 +190,13 @@ impl State {
             _ => None,
         });
         tables.collect()
+    }
+
+    pub(crate) fn controls(&self) -> Controls {
+        match self.definitions.get(&Subject::controls()) {
+            Some(Definition::Controls(controls)) => controls.clone(),
+            _ => Controls::default(),
+        }
     }
 
     pub(crate) fn topics(&self) -> TopicUuids {

@@ -42,6 +42,8 @@ pub(super) struct TableAudit {
     pub kept: u64,
     /// Extra rows that are no difference, because deletes are not sent.
     pub undeleted: u64,
+    /// Missing rows that are no difference, because `[snapshot]` leaves them out.
+    pub left_out: u64,
     /// Extra rows whose keys have other columns or another schema than the table's have now.
     pub under_former_keys: u64,
     /// Another writer's rows that the table lacks, which are no difference.
@@ -83,6 +85,8 @@ pub(super) struct TableAudit {
     pub scattered: u64,
     /// Columns that could not be compared in some row.
     pub uncompared: BTreeSet<String>,
+    /// Whether its first snapshot did without some.
+    pub has_unread_columns: bool,
     pub report: TableReport,
 }
 
@@ -131,6 +135,7 @@ impl TableAudit {
             era: lineage.present(),
             layouts: Layouts::new(sent, spared),
             columns: column_names(table),
+            has_unread_columns: progress.is_some_and(|it| !it.unread_columns.is_empty()),
             stale: progress.and_then(|it| it.staleness().stale),
             report: TableReport {
                 table: table.name.to_string(),

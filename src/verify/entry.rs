@@ -40,6 +40,8 @@ pub(super) struct RowEntry {
     pub has_key: bool,
     /// `[repair] keep_rows` has kept the rows of the records up to here.
     pub is_kept: bool,
+    /// Of a table's row: `[snapshot]` leaves it out, so the topic need not have it.
+    pub is_left_out: bool,
 }
 
 impl RowEntry {
@@ -49,8 +51,10 @@ impl RowEntry {
     /// Sorts by row, by frame, and then in the order of writing.
     #[inline]
     pub(super) fn pack(&self) -> [u64; Self::WORDS] {
-        let flags =
-            (self.kind as u64) << 2 | u64::from(self.has_key) << 1 | u64::from(self.is_kept);
+        let flags = u64::from(self.is_left_out) << 4
+            | (self.kind as u64) << 2
+            | u64::from(self.has_key) << 1
+            | u64::from(self.is_kept);
         [
             (self.hash >> 64) as u64,
             self.hash as u64 >> 32 << 32 | u64::from(self.table),
@@ -79,6 +83,7 @@ impl RowEntry {
             kind: [Record, Delete, TableRow, InFlight][rest as usize >> 2 & 3],
             has_key: rest & 2 != 0,
             is_kept: rest & 1 != 0,
+            is_left_out: rest & 16 != 0,
         }
     }
 }
@@ -153,6 +158,7 @@ mod tests {
                 kind: [Record, Delete, TableRow, InFlight][random.usize(..4)],
                 has_key: random.bool(),
                 is_kept: random.bool(),
+                is_left_out: random.bool(),
             };
             written.push((entry, details));
         }

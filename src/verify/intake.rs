@@ -109,7 +109,7 @@ impl Intake {
     pub(super) fn local_record(
         &mut self,
         table: u32,
-        is_row: bool,
+        (is_row, is_left_out): (bool, bool),
         record: &Classified<'_>,
     ) -> Result<(), Fault> {
         let audit = &mut self.audits[table as usize];
@@ -120,7 +120,7 @@ impl Intake {
         };
         let kind = if is_row { EntryKind::TableRow } else { EntryKind::InFlight };
         let origin = Origin { written: Eras { era, earliest: era }, is_of_topic: false };
-        self.add(RowEntry { table, kind, ..RowEntry::default() }, record, origin)
+        self.add(RowEntry { table, kind, is_left_out, ..RowEntry::default() }, record, origin)
     }
 
     /// Without a key, a change takes one row out and puts another in.

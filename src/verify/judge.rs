@@ -67,6 +67,7 @@ impl<'a> Judge<'a> {
                 self.compare(audit, row, record)?;
             }
             (0, _) => {}
+            (count, _) if row.is_left_out => audit.left_out += count,
             (count, _) if audit.awaits_snapshot => audit.report.unread += count,
             (count, _) => _ = self.report(audit, (Missing, count), row, Vec::new())?,
         }

@@ -93,6 +93,7 @@ fn note_former_keys(TableAudit { under_former_keys, report, .. }: &mut TableAudi
 }
 
 fn note_uncompared(audit: &mut TableAudit, snapshot: &str) {
+    let is_unread = audit.has_unread_columns;
     let TableAudit { uncompared, layouts, key, report, .. } = audit;
     let columns = if key.is_empty() { &layouts.spared } else { &*uncompared };
     if columns.is_empty() {
@@ -101,6 +102,9 @@ fn note_uncompared(audit: &mut TableAudit, snapshot: &str) {
     let columns = columns.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
     let rows = counted(report.partly_compared, "row");
     let text = match key.is_empty() {
+        _ if is_unread => format!(
+            "not compared, because an ALTER or [snapshot] has left them out of older records: {columns}. {snapshot} sends them"
+        ),
         true => format!("not compared, because of an ALTER: {columns}"),
         false => format!(
             "not compared in {rows} last written before an ALTER: {columns}. {snapshot} writes them anew"
@@ -117,6 +121,13 @@ fn note_missing(audit: &mut TableAudit, config: &Pipeline, snapshot: &str) {
             "snapshot",
             format!("its snapshot is unfinished, with {rows} yet to reach the topic"),
         );
+    }
+    if audit.left_out > 0 {
+        let rows = counted(audit.left_out, "row");
+        let text = format!(
+            "the topic lacks {rows} that [snapshot] leaves out, which is no difference. {snapshot} sends them"
+        );
+        report.note("left_out", text);
     }
     if report.missing > 0 && config.snapshot.mode == SnapshotMode::Never {
         let text = format!(

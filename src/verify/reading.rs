@@ -12,6 +12,7 @@ use super::intake::Intake;
 use super::report::ReportNote;
 use super::shape;
 use crate::config::Pipeline;
+use crate::engine::read::LEFT_OUT;
 use crate::engine::{Batch, Bounds, RunSettings};
 use crate::kafka::{Seen, TopicScanner};
 use crate::model::{Fault, Operation};
@@ -113,10 +114,13 @@ pub(super) fn read_tables(
         batch.records.list.iter().try_for_each(|record| {
             let (topic, records) = (&topics[record.topic.0 as usize], &batch.records);
             let is_row = record.operation == Operation::Read;
+            let is_left_out = records.headers(record).any(|(name, _)| name == LEFT_OUT.as_bytes());
             let (key, value) = (records.key(record), records.value(record));
             let raw = RawRecord { topic, partition: 0, key, value, is_own: true };
             classifier.classify(&raw, |record| {
-                audit_of(record).map_or(Ok(()), |table| intake.local_record(table, is_row, record))
+                audit_of(record).map_or(Ok(()), |table| {
+                    intake.local_record(table, (is_row, is_left_out), record)
+                })
             })
         })
     };

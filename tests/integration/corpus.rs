@@ -9,7 +9,11 @@ use crate::support::{Kafka, Mysql, Pipeline, Record, assert_none, converter};
 
 /// The pipeline that `binwake import` gives for the connector that the case was recorded with.
 fn imported(case: &Case, mysql: &Mysql, has_schemas: bool) -> Pipeline {
-    let pipeline = Pipeline::capturing(mysql, &Kafka::shared(), &case.database);
+    let mut pipeline = Pipeline::capturing(mysql, &Kafka::shared(), &case.database);
+    if case.database == "topics_unicode" {
+        // It would be escaped, and the recorded prefix has none.
+        pipeline.prefix.retain(|c| c != '_');
+    }
     let common = json!({
         "include.schema.changes": false,
         "key.converter.schemas.enable": has_schemas,
@@ -24,6 +28,8 @@ fn imported(case: &Case, mysql: &Mysql, has_schemas: bool) -> Pipeline {
     match case.database.as_str() {
         // Debezium publishes gh-ost's copy without being asked to.
         "ddl_tables" => pipeline.with("capture.tables", vec!["ddl_tables.*", "ddl_tables._u_gho"]),
+        // It is from Debezium 3.7.
+        "source_types" => pipeline.with("records.tinyint", "int8"),
         _ => pipeline,
     }
 }
@@ -109,6 +115,7 @@ cases! {
     transform_unwrap_rewrite type_bigint_unsigned_precise type_binary_base64
     type_binary_base64_url_safe type_binary_hex type_decimal_double type_decimal_string
     heartbeat schema_changes transaction_metadata truncate_emitted
+    snapshot_overrides source_query source_types topics_regex topics_schema topics_unicode
 }
 
 #[test]

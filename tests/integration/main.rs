@@ -33,6 +33,7 @@ mod service;
 mod setup;
 mod side_topics;
 mod snapshots;
+mod sources;
 mod start;
 mod state;
 mod support;

@@ -17,7 +17,8 @@ use super::workload;
 use super::world::World;
 use crate::binlog::Ending;
 use crate::engine::read::{
-    Chunk, Description, Outcome, ReadPlan, ReaderNews, Task, Work, has_sound_ranges, hashes,
+    Chunk, Description, Outcome, ReadPlan, ReaderNews, ServedBy, Task, Work, has_sound_ranges,
+    hashes,
 };
 use crate::model::{Fault, KeyLiterals, KeyRange, Place, TableName};
 
@@ -205,6 +206,8 @@ impl Reader {
             is_empty: table.visible.is_empty(),
             columns,
             last_key: last.map(literals),
+            // The server's plan may change from one description to the next.
+            served_by: table.visible.len().is_multiple_of(2).then_some(ServedBy::OtherIndex),
         }))
     }
 

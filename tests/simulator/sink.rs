@@ -97,6 +97,7 @@ impl Sink {
                 reply.with(request(process, false).await.map(|()| true))
             }
             SinkQuestion::SchemaIds(..) => panic!("JSON records need no registry"),
+            SinkQuestion::Signals { .. } => panic!("the pipeline has no signal topic"),
             SinkQuestion::Requests(reply) => {
                 let posted = &kafka.borrow().posted;
                 let read = std::mem::replace(&mut self.requests_read, posted.len());

@@ -14,6 +14,16 @@ use crate::model::{
 };
 use crate::readback::{RecordReader, key_tag};
 
+/// In a reading for `verify`, the header of a row that is left out. No topic gets it.
+pub(crate) const LEFT_OUT: &str = "LeftOut";
+
+/// How a chunk tells the rows that do not meet the condition which is selected after the columns.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LeftOut {
+    Listed,
+    WithHeader,
+}
+
 /// A chunk ends with the row that takes its records past this.
 pub(crate) const CHUNK_BYTES: usize = 2 << 20;
 
@@ -25,6 +35,8 @@ pub(crate) struct Chunk {
     pub cut_after: Option<KeyLiterals>,
     /// Of each row.
     pub(in crate::engine) identities: Vec<u128>,
+    /// The numbers of the rows that `[snapshot]` leaves out, in order.
+    pub(in crate::engine) left_out: Vec<usize>,
     /// In a repair: the tag of each row's key, and its digest.
     pub(in crate::engine) digests: Vec<(u128, u64)>,
     /// One record for each row, if the table is in the cascade index.
@@ -53,6 +65,8 @@ type Outputs<'p> = (Option<&'p Capture>, Option<&'p IndexPlan>, Option<&'p Recor
 pub(crate) struct ChunkWriter<'p> {
     table: &'p Table,
     outputs: Outputs<'p>,
+    pub(super) left_out: Option<LeftOut>,
+    pub(super) zeros: &'p [(usize, Value<'static>)],
     /// Brings a value that is not JSON into that form, for its digest.
     datum_reader: Option<DatumReader>,
     source: SourceBlock,
@@ -80,7 +94,18 @@ impl<'p> ChunkWriter<'p> {
         let datum_reader = capture.and_then(|Capture { encoder, target, .. }| {
             encoder.registry_schemas().ok()?[1].as_ref()?.reader(target.schema_ids[1])
         });
-        Self { table, outputs, datum_reader, source, scratch, values, documents, chunk }
+        Self {
+            table,
+            outputs,
+            left_out: None,
+            zeros: &[],
+            datum_reader,
+            source,
+            scratch,
+            values,
+            documents,
+            chunk,
+        }
     }
 
     /// Whether the chunk has `limit` rows, or enough bytes.
@@ -108,9 +133,18 @@ impl<'p> ChunkWriter<'p> {
     /// `expected` is the number of rows that the chunk may come to have.
     pub(crate) fn add(&mut self, selected: &[Selected], expected: usize) -> Result<(), Fault> {
         let row = self.values_of(selected)?;
-        let change = Change { before: None, after: Some(&row) };
+        let (change, mark) =
+            (Change { before: None, after: Some(&row) }, self.chunk.records.mark());
         if let Some(capture) = self.outputs.0 {
             self.add_record(capture, &change, expected)?;
+        }
+        match self.left_out {
+            None => {}
+            Some(_) if !matches!(selected.last(), Some(Selected::Int(0))) => {}
+            Some(LeftOut::Listed) => self.chunk.left_out.push(self.chunk.rows),
+            Some(LeftOut::WithHeader) => {
+                self.chunk.records.add_header(mark, LEFT_OUT.as_bytes(), "")
+            }
         }
         if let Some(index) = self.outputs.1 {
             let written =
@@ -171,6 +205,7 @@ impl<'p> ChunkWriter<'p> {
             let value = selected_value(column, selected);
             row.push(value.map_err(|error| Fault::refused(error.to_string(), EXCLUDE))?);
         }
+        self.zeros.iter().for_each(|&(at, zero)| row[at] = zero);
         Ok(row)
     }
 }

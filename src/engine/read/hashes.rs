@@ -7,9 +7,15 @@ use std::ops::RangeInclusive;
 
 use crate::model::{KeyLiterals, KeyRange};
 
+const PREFIX: &str = "hash of ";
+
 /// Takes the text that describes the key. A scan in the key's own order does not go on in this.
 pub(crate) fn order(key: &str) -> String {
-    format!("hash of {key}")
+    format!("{PREFIX}{key}")
+}
+
+pub(crate) fn is_order(order: &str) -> bool {
+    order.starts_with(PREFIX)
 }
 
 pub(crate) fn literal(hash: u128) -> KeyLiterals {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::chunk::{Chunk, ChunkWriter};
+use super::chunk::{Chunk, ChunkWriter, LeftOut};
 use super::lookup::Lookup;
 use super::walk::{Walk, and};
 use crate::binlog::select_expression;
@@ -17,9 +17,17 @@ use crate::engine::capture::Capture;
 use crate::engine::index::IndexPlan;
 use crate::format::SourceBlock;
 use crate::model::{
-    DeclaredTypes, Fault, KeyLiterals, KeyRange, Place, Position, Table, TableName,
+    DeclaredTypes, Fault, KeyLiterals, KeyRange, Place, Position, Table, TableName, Value,
 };
 use crate::readback::RecordReader;
+
+/// The index with which the server finds a condition's rows without reading the others.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ServedBy {
+    /// The one that a walk follows.
+    Key,
+    OtherIndex,
+}
 
 pub(crate) struct Task {
     pub id: u64,
@@ -78,6 +86,11 @@ pub(crate) struct ReadPlan {
     /// In the pipeline's format, and of no place yet.
     pub source: SourceBlock,
     pub condition: Option<String>,
+    pub served_by: Option<ServedBy>,
+    /// Present if `list` ends with whether the row is among those that `[snapshot]` chooses.
+    pub left_out: Option<LeftOut>,
+    /// What stands for the columns that are not read and cannot be null, by their positions.
+    pub zeros: Vec<(usize, Value<'static>)>,
     /// Whether the last chunk's keys had few gaps. A hint that readers leave each other.
     pub is_dense: AtomicBool,
 }
@@ -95,21 +108,44 @@ impl ReadPlan {
             if is_needed { select_expression(column) } else { "NULL".to_owned() }
         });
         let (list, source) = (Vec::from_iter(selected).join(", "), SourceBlock::new(config));
-        let (lookup, reader, condition, is_dense) = Default::default();
-        Self { table, method, lookup, reader, capture, index, list, source, condition, is_dense }
+        let (lookup, reader, condition, served_by, left_out, zeros, is_dense) = Default::default();
+        Self {
+            table,
+            method,
+            lookup,
+            reader,
+            capture,
+            index,
+            list,
+            source,
+            condition,
+            served_by,
+            left_out,
+            zeros,
+            is_dense,
+        }
     }
 
     /// For rows that are read at `place`, and at the time `wall` since 1970.
     pub(crate) fn writer(&self, place: &Place, wall: Duration) -> ChunkWriter<'_> {
         let outputs = (self.capture.as_ref(), self.index.as_deref(), self.reader.as_deref());
-        ChunkWriter::new(&self.table, outputs, self.source.clone(), (place, wall))
+        let mut writer = ChunkWriter::new(&self.table, outputs, self.source.clone(), (place, wall));
+        (writer.left_out, writer.zeros) = (self.left_out, &self.zeros);
+        writer
     }
 
-    /// All rows, or those that meet the plan's condition, in no order and by no index.
+    /// Whether a chunk's query reads rows that it does not give.
+    pub(crate) fn passes_over_rows(&self) -> bool {
+        self.condition.is_some() && self.served_by != Some(ServedBy::Key)
+    }
+
+    /// All rows, or those that meet the plan's condition, in no order. Only a condition that an
+    /// index serves may use one.
     pub(crate) fn select_all(&self) -> String {
         let (list, name, and) =
             (&self.list, self.table.name.quoted(), and(self.condition.as_deref()));
-        format!("SELECT {list} FROM {name} USE INDEX () WHERE TRUE{and}")
+        let hint = if self.served_by.is_some() { "" } else { " USE INDEX ()" };
+        format!("SELECT {list} FROM {name}{hint} WHERE TRUE{and}")
     }
 
     pub(crate) fn select_where(&self, conditions: &[String]) -> String {
@@ -166,4 +202,6 @@ pub(crate) struct Description {
     pub columns: DeclaredTypes,
     /// Of a key that can be walked. Rows beyond it will come through the stream.
     pub last_key: Option<KeyLiterals>,
+    /// Of its condition, if that makes the scan cheap.
+    pub served_by: Option<ServedBy>,
 }

@@ -59,12 +59,17 @@ impl Walk {
         format!("SELECT {} FROM {} ORDER BY {} LIMIT 1", self.keys(), self.from, self.sorted(true))
     }
 
-    /// Selects the key of the range's `rows`th row.
-    pub(crate) fn boundary(&self, range: &KeyRange, rows: usize) -> String {
+    /// Selects the key of the range's `rows`th row that meets the condition.
+    pub(crate) fn boundary(
+        &self,
+        range: &KeyRange,
+        condition: Option<&str>,
+        rows: usize,
+    ) -> String {
         let (keys, within, sorted) = (self.keys(), self.within(range), self.sorted(false));
-        let (from, skipped) = (&self.from, rows.saturating_sub(1));
+        let (from, and, skipped) = (&self.from, and(condition), rows.saturating_sub(1));
         format!(
-            "SELECT {keys} FROM {from} WHERE {within} ORDER BY {sorted} LIMIT 1 OFFSET {skipped}"
+            "SELECT {keys} FROM {from} WHERE {within}{and} ORDER BY {sorted} LIMIT 1 OFFSET {skipped}"
         )
     }
 

@@ -1,10 +1,12 @@
 //! Which tables are still to be read, and what DDL does to that. Names are folded.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use crate::config::SnapshotScope;
 use crate::model::{KeyLiterals, KeyRange, Progress, Purpose, Scan, Stale, TableName};
 use crate::schema::{Catalog, Effect, Entry};
-use crate::state::{Definition, State, Subject};
+use crate::state::{Controls, Definition, State, Subject};
 
 /// Each DDL statement voids what is being read of its table. After so many, a run that is to end
 /// leaves the repair to the next one.
@@ -16,11 +18,17 @@ pub(crate) struct StoredAgenda {
     pub progress: BTreeMap<TableName, Progress>,
     pub links: BTreeMap<TableName, Progress>,
     pub kept: BTreeMap<TableName, Vec<i64>>,
+    pub controls: Controls,
 }
 
 impl StoredAgenda {
     pub(crate) fn of(state: &State) -> Self {
-        Self { progress: state.progress(), links: state.links(), kept: state.kept() }
+        Self {
+            progress: state.progress(),
+            links: state.links(),
+            kept: state.kept(),
+            controls: state.controls(),
+        }
     }
 }
 
@@ -33,6 +41,9 @@ pub(crate) struct Agenda {
     audits: BTreeSet<TableName>,
     pending: BTreeSet<TableName>,
     snapshots: BTreeSet<TableName>,
+    /// Those whose scans are paused. They are in none of the three.
+    paused: BTreeSet<TableName>,
+    controls: Controls,
     kept: BTreeMap<TableName, Vec<i64>>,
     /// They have come to be captured, and their topics may hold rows from before.
     pub(super) newcomers: Vec<TableName>,
@@ -43,17 +54,21 @@ pub(crate) struct Agenda {
     changed: BTreeSet<Subject>,
     /// Whether a table that comes to be captured is read without being asked for.
     is_automatic: bool,
+    scope: Arc<SnapshotScope>,
+    ignores_case: bool,
 }
 
 impl Agenda {
     /// Brings what was stored into line with the tables that are captured now.
     pub(crate) fn new(
-        StoredAgenda { progress, links, kept }: StoredAgenda,
-        is_automatic: bool,
+        StoredAgenda { progress, links, kept, controls }: StoredAgenda,
+        (is_automatic, scope): (bool, Arc<SnapshotScope>),
         catalog: &Catalog,
         is_captured: impl Fn(&TableName) -> bool,
     ) -> Self {
-        let mut agenda = Self { is_automatic, kept, ..Self::default() };
+        let ignores_case = catalog.dialect().ignores_case();
+        let mut agenda =
+            Self { is_automatic, scope, ignores_case, kept, controls, ..Self::default() };
         let captured =
             progress.into_iter().map(|(name, it)| (Subject::Snapshot(name.clone()), name, it));
         let links = links.into_iter().map(|(name, it)| (Subject::Link(name.clone()), name, it));
@@ -63,7 +78,7 @@ impl Agenda {
                 agenda.changed.insert(subject);
                 continue;
             }
-            let mut progress = stored.clone();
+            let (mut progress, is_automatic) = (stored.clone(), agenda.has_first_scan(&name));
             for scan in progress.scans.iter_mut().filter(|it| it.purpose == Purpose::First) {
                 if !is_automatic && scan.stale.is_some() {
                     (scan.purpose, scan.fills_index) = (Purpose::Repair, false);
@@ -94,6 +109,25 @@ impl Agenda {
         self.is_automatic
     }
 
+    /// Whether its topic is to have every row, without anybody asking.
+    pub(crate) fn sends_all_rows(&self, name: &TableName) -> bool {
+        self.is_automatic && self.scope.condition(name, self.ignores_case).is_none()
+    }
+
+    pub(crate) fn paused(&self) -> &BTreeSet<TableName> {
+        &self.paused
+    }
+
+    pub(crate) fn controls(&self) -> &Controls {
+        &self.controls
+    }
+
+    pub(crate) fn edit_controls(&mut self, edit: impl FnOnce(&mut Controls)) {
+        let before = self.controls.clone();
+        edit(&mut self.controls);
+        self.changed.extend((self.controls != before).then(Subject::controls));
+    }
+
     /// As a captured table.
     pub(crate) fn knows(&self, name: &TableName) -> bool {
         self.tables.contains_key(name) && !self.is_link(name)
@@ -110,7 +144,8 @@ impl Agenda {
 
     /// Takes a table that it does not know, and that may have rows from before.
     pub(crate) fn add_table(&mut self, name: TableName) {
-        self.welcome(name, self.first_scan());
+        let scans = self.first_scan(&name);
+        self.welcome(name, scans);
     }
 
     pub(crate) fn add_link(&mut self, name: &TableName) {
@@ -205,7 +240,7 @@ impl Agenda {
     pub(crate) fn has_awaited(&self) -> bool {
         self.awaited.iter().any(|(name, &(left, statements))| {
             let can_end = |scan: &Scan| scan.purpose.is_snapshot() || statements < MOST_STATEMENTS;
-            left > 0 && self.scan(name).is_some_and(can_end)
+            left > 0 && self.scan(name).is_some_and(can_end) && !self.paused.contains(name)
         })
     }
 
@@ -291,7 +326,7 @@ impl Agenda {
                         let asked = self.remove(&to).into_iter().flat_map(|it| it.scans);
                         self.rename_to(to.clone(), moved, vacated.remove(&to));
                         for scan in asked.filter(|it| matches!(it.purpose, Purpose::Again { .. })) {
-                            self.add(to.clone(), Scan::new(scan.purpose));
+                            self.add(to.clone(), scan.as_asked_for());
                         }
                     }
                     touched.push(to);
@@ -311,6 +346,9 @@ impl Agenda {
     pub(crate) fn take_changes(&mut self) -> impl Iterator<Item = (Subject, Definition)> {
         std::mem::take(&mut self.changed).into_iter().map(|subject| {
             let definition = match &subject {
+                Subject::Section(_) if self.controls != Controls::default() => {
+                    Some(Definition::Controls(self.controls.clone()))
+                }
                 Subject::Kept(name) if !self.kept(name).is_empty() => {
                     Some(Definition::Kept(self.kept(name).into()))
                 }
@@ -333,6 +371,7 @@ impl Agenda {
         for set in [&mut self.links, &mut self.audits, &mut self.pending, &mut self.snapshots] {
             set.remove(name);
         }
+        self.paused.remove(name);
         self.created.remove(name);
         Some(progress)
     }
@@ -346,14 +385,16 @@ impl Agenda {
         scans.iter_mut().for_each(|scan| scan.fills_index = false);
         let Some(mut progress) = replaced else {
             scans.iter_mut().for_each(Scan::restart);
-            return self.welcome(to, if is_unread { self.first_scan() } else { scans });
+            let scans = if is_unread { self.first_scan(&to) } else { scans };
+            return self.welcome(to, scans);
         };
         progress.scans.retain(|scan| !scan.is_audit());
         progress.scans.extend(scans);
         progress.scans.iter_mut().for_each(Scan::restart);
         progress.scans.sort_by_key(|scan| scan.purpose != Purpose::First);
         progress.scans.dedup_by(|later, scan| {
-            let is_same = later.purpose == scan.purpose;
+            let is_same = later.purpose == scan.purpose
+                && later.has_signalled_condition == scan.has_signalled_condition;
             later.stale.iter().filter(|_| is_same).for_each(|stale| scan.mark(stale));
             is_same
         });
@@ -368,8 +409,12 @@ impl Agenda {
         self.set(name, Progress { scans, ..Progress::default() });
     }
 
-    fn first_scan(&self) -> Vec<Scan> {
-        Vec::from_iter(self.is_automatic.then(|| Scan::new(Purpose::First)))
+    fn has_first_scan(&self, name: &TableName) -> bool {
+        self.is_automatic && self.scope.has(name, self.ignores_case)
+    }
+
+    fn first_scan(&self, name: &TableName) -> Vec<Scan> {
+        Vec::from_iter(self.has_first_scan(name).then(|| Scan::new(Purpose::First)))
     }
 
     fn replace(
@@ -394,11 +439,14 @@ impl Agenda {
     }
 
     fn set(&mut self, name: TableName, progress: Progress) {
-        let is_audit = progress.scans.first().map(Scan::is_audit);
+        let is_paused = progress.is_paused();
+        let is_audit = progress.scans.first().filter(|_| !is_paused).map(Scan::is_audit);
+        let has_snapshot = progress.scans.iter().any(|scan| scan.purpose.is_snapshot());
         for (set, is_in) in [
+            (&mut self.paused, is_paused),
             (&mut self.audits, is_audit == Some(true)),
             (&mut self.pending, is_audit == Some(false)),
-            (&mut self.snapshots, progress.scans.iter().any(|scan| scan.purpose.is_snapshot())),
+            (&mut self.snapshots, has_snapshot && !is_paused),
         ] {
             _ = if is_in { set.insert(name.clone()) } else { set.remove(&name) };
         }

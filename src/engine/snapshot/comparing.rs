@@ -72,13 +72,15 @@ pub(super) async fn compare(
     let sends_missing = sends_missing(cx.config(), scan, repair);
     let is_in_step = cx.config().kafka.delivery == Delivery::ExactlyOnce;
     let sends_different = !cx.config().records.skips(Operation::Update);
+    let sends_left_out = super::scope::sends_left_out_rows(scan, repair.reader.has_key());
     for (row, held) in kept.into_iter().zip(held) {
+        let is_wanted = sends_left_out || chunk.left_out.binary_search(&row).is_err();
         let (is_sent, is_news) = match held {
-            Held::None => (sends_missing, true),
+            Held::None => (sends_missing && is_wanted, true),
             Held::Different => (sends_different, true),
             Held::Equal | Held::Settled => (false, false),
         };
-        sends[row] = sends_all || is_sent;
+        sends[row] = sends_all && is_wanted || is_sent;
         indexes.get_mut(row).into_iter().for_each(|it| *it &= sends_all || is_news || !is_in_step);
     }
     Ok(())

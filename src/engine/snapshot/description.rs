@@ -6,13 +6,14 @@ use super::comparing::{read_topic, topic_ends};
 use super::indexing::Indexing;
 use super::merge::Merge;
 use super::repairs::Repair;
+use super::scope::{self, Condition};
 use super::tasks::DescribedTable;
 use super::window::Window;
 use crate::engine::action::Note;
 use crate::engine::capture::Capture;
 use crate::engine::faults::refuse_system_versioning;
 use crate::engine::plans::Plans;
-use crate::engine::read::{Description, Lookup, Method, ReadPlan, Walk, hashes};
+use crate::engine::read::{Description, Lookup, Method, ReadPlan, ServedBy, Walk, hashes};
 use crate::model::{
     Column, ColumnType, Fault, KeyRange, Purpose, RepairCause, Scan, Table, TableName, Unlogged,
 };
@@ -25,7 +26,7 @@ const FIRST_CHUNK_ROWS: usize = 128;
 pub(super) async fn take(
     merge: &mut Merge<'_, '_>,
     name: &TableName,
-    Description { live, estimate, is_empty, columns, last_key }: Description,
+    Description { live, estimate, is_empty, columns, last_key, served_by }: Description,
     window: &Window,
 ) -> Result<(), Fault> {
     let Merge { snapshots, plans, batcher, position } = merge;
@@ -94,7 +95,16 @@ pub(super) async fn take(
     // Where a key cannot be looked up, only a full scan may say that it is gone.
     let needs_full_scan = snapshots.repairs.need_full_scans.contains(name)
         || lookup.is_none() && scan.purpose == Purpose::Repair && !scan.is_audit();
-    let (key, method) = match (walk, last_key.filter(|_| !needs_full_scan)) {
+    scope::check_signalled(plans, &table, &scan)?;
+    // One query by another index costs only its rows. The server's plan may change, but a scan that
+    // changed its order would have to begin again.
+    let is_filtered = matches!(Condition::of(snapshots, name, &scan), Some(Condition::Filters(_)));
+    let is_one_query = is_filtered
+        && match &scan.order {
+            Some(order) => hashes::is_order(order),
+            None => served_by == Some(ServedBy::OtherIndex),
+        };
+    let (key, method) = match (walk, last_key.filter(|_| !needs_full_scan && !is_one_query)) {
         (Some(walk), Some(last)) => (Some((walk.order(&columns), last)), Method::Ranges(walk)),
         (Some(walk), None) => {
             let order = hashes::order(&walk.order(&columns));
@@ -138,11 +148,11 @@ pub(super) async fn take(
     if scan.purpose.is_snapshot() {
         cx.note(Note::TableBegun { table: name.clone(), rows, estimate });
     }
-    let (index, condition) =
-        (snapshots.cascades.indexes.get(name).cloned(), scan.purpose.condition());
+    let index = snapshots.cascades.indexes.get(name).cloned();
     let plan = ReadPlan::new(table, method, capture, index, config);
-    let plan =
-        Arc::new(ReadPlan { lookup, reader, condition: condition.map(String::from), ..plan });
+    let mut plan = ReadPlan { lookup, reader, ..plan };
+    scope::limit(snapshots, (name, &scan), served_by, &mut plan)?;
+    let plan = Arc::new(plan);
     let described = DescribedTable { plan, chunk_rows: FIRST_CHUNK_ROWS, estimate };
     snapshots.described.insert(name.clone(), described);
     snapshots.complete_if_read(name);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::confirming;
 use super::merge::Merge;
+use super::scope::Condition;
 use super::tasks::{DescribedTable, OpenTask, Snapshots, TaskKind};
 use super::window::Window;
 use crate::engine::action::Order;
@@ -140,7 +141,8 @@ fn next_description(
     let known = plans.known(table);
     let work = Work::Describe {
         name: known.map_or(table, |known| &known.name).clone(),
-        condition: snapshots.agenda.scan(table)?.purpose.condition().map(str::to_owned),
+        condition: Condition::of(snapshots, table, snapshots.agenda.scan(table)?)
+            .map(Condition::into_text),
         // That reads the whole table, so it is done only where a label may be what is missing.
         with_labels: known.is_none() || snapshots.setbacks.contains_key(table),
     };

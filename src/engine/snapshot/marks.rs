@@ -19,6 +19,7 @@ impl Snapshots<'_> {
             return;
         }
         match request {
+            Some(Request { control: Some(control), .. }) => self.control(control),
             Some(request) if request.is_for_all() => {
                 let cause = request.cause.unwrap_or(RepairCause::Verify);
                 if cause == RepairCause::Hanging {
@@ -30,7 +31,7 @@ impl Snapshots<'_> {
                 request.table,
                 Fault::refused("it is not captured", "add it to [capture] tables, and restart"),
             ),
-            Some(Request { table, purpose: Purpose::Repair, cause, is_sole_writer }) => {
+            Some(Request { table, purpose: Purpose::Repair, cause, is_sole_writer, .. }) => {
                 let stale = self.stale(cause.unwrap_or(RepairCause::Verify), Unlogged::Inserts);
                 self.meet(&table);
                 self.add_repair(self.dialect.fold(table), Stale { is_sole_writer, ..stale }, plans);
@@ -218,7 +219,7 @@ impl Snapshots<'_> {
         self.agenda.add_repair(&name, stale, has_begun);
     }
 
-    fn give_up_audit(&mut self, name: &TableName) {
+    pub(super) fn give_up_audit(&mut self, name: &TableName) {
         if self.agenda.audits().contains(name) {
             self.finish(name);
         }

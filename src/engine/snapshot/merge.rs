@@ -105,6 +105,9 @@ impl Merge<'_, '_> {
         let mut sends = Vec::from_iter(chunk.identities.iter().map(|&it| window.keeps(it)));
         let indexed = chunk.identities.iter().take(chunk.index.list.len());
         let mut indexes = Vec::from_iter(indexed.map(|&it| window.keeps_in_index(it)));
+        if !self.snapshots.repairs.tables.contains_key(table) {
+            chunk.left_out.iter().for_each(|&row| sends[row] = false);
+        }
         comparing::compare(self.snapshots, table, &chunk, (&mut sends, &mut indexes)).await?;
 
         let scan = self.snapshots.agenda.scan(table).filter(|it| it.purpose == Purpose::Repair);

@@ -10,6 +10,9 @@
 //! `deletes`. A cascade has only its own rows read: see `doubted`, then `indexing`, `cascading` and
 //! `confirming`.
 //!
+//! `scope` keeps a scan to the rows that are wanted. `controls` carries out each `signal`, and the
+//! commands that stop, pause and resume.
+//!
 //! A task keeps its place among the few that are open until then. So memory is bounded, and a
 //! stream that is behind holds the snapshot back instead of having chunks read in vain.
 
@@ -17,6 +20,7 @@ mod agenda;
 pub(super) mod cascading;
 mod comparing;
 mod confirming;
+mod controls;
 mod deletes;
 mod description;
 mod discovery;
@@ -29,6 +33,8 @@ mod keyless;
 mod marks;
 mod merge;
 mod repairs;
+mod scope;
+mod signal;
 mod tasks;
 mod throttle;
 mod watching;
@@ -41,6 +47,7 @@ pub(super) use agenda::StoredAgenda;
 pub(super) use doubted::Node;
 pub(super) use indexing::Indexing;
 pub(super) use marks::can_be_repaired;
+pub(super) use signal::Signal;
 pub(super) use tasks::Snapshots;
 pub(super) use watching::{Admission, write_row_before};
 
@@ -226,7 +233,7 @@ async fn join(merge: &mut Merge<'_, '_>, task: OpenTask) -> Result<Option<Ended>
         }
         (Ok(Outcome::Chunk(chunk)), TaskKind::Chunk { range, rows }) => {
             // Rows that do not meet a condition were read all the same.
-            if snapshots.agenda.scan(&table).is_none_or(|it| it.purpose.condition().is_none()) {
+            if snapshots.described.get(&table).is_none_or(|it| !it.plan.passes_over_rows()) {
                 snapshots.throttle.refund(rows.saturating_sub(chunk.rows));
             }
             merge.take_chunk(&table, chunk, &range, &window).await

@@ -156,8 +156,9 @@ impl<'a> Snapshots<'a> {
         let (cx, dialect) = (plans.cx, *plans.catalog.dialect());
         let is_automatic =
             cx.config().snapshot.mode != SnapshotMode::Never && !cx.settings.chooses_tables();
+        let first_scans = (is_automatic, Arc::clone(&cx.config().snapshot.scope));
         let mut agenda =
-            Agenda::new(stored, is_automatic, &plans.catalog, |name| plans.is_captured(name));
+            Agenda::new(stored, first_scans, &plans.catalog, |name| plans.is_captured(name));
         for name in cx.settings.chosen_tables.iter().flatten().filter(|_| is_first_claim) {
             agenda.add(dialect.fold(name.clone()), Scan::new(Purpose::Again { condition: None }));
         }
@@ -258,6 +259,7 @@ impl<'a> Snapshots<'a> {
 
     /// The same without the catalog, which is stored only between two transactions.
     pub(in crate::engine) fn store_agenda(&mut self, plans: &Plans<'_>, into: &mut Definitions) {
+        self.cx.note(Note::TablesPaused(self.agenda.paused().len()));
         for (subject, mut definition) in self.agenda.take_changes() {
             if let Subject::Snapshot(name) = &subject {
                 let staleness = match &definition {
@@ -416,6 +418,9 @@ impl<'a> Snapshots<'a> {
             progress.index.iter_mut().for_each(|index| index.is_filled |= scan.fills_index);
             if scan.purpose.is_snapshot() && scan.purpose.condition().is_none() {
                 progress.uncompared_columns.clear();
+            }
+            if scan.purpose == (Purpose::Again { condition: None }) {
+                progress.unread_columns.clear();
             }
         });
         self.finish(table);

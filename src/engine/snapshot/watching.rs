@@ -31,7 +31,10 @@ impl Snapshots<'_> {
         self.watching.clear();
         (self.is_scanned, self.awaits_first_scan, self.lacks_rows) = Default::default();
         self.repairs.turn_to(None);
-        if self.agenda.pending().is_empty() && self.agenda.audits().is_empty() {
+        if [self.agenda.pending(), self.agenda.audits(), self.agenda.paused()]
+            .iter()
+            .all(|it| it.is_empty())
+        {
             return;
         }
         let table = self.dialect.fold(table.clone());
@@ -43,7 +46,7 @@ impl Snapshots<'_> {
         self.is_scanned = true;
         self.awaits_first_scan = scan.purpose == Purpose::First && !is_read;
         // A repair could not delete the second copy of a kept row.
-        let may_repeat = self.agenda.is_automatic() && self.agenda.kept(&table).is_empty();
+        let may_repeat = self.agenda.sends_all_rows(&table) && self.agenda.kept(&table).is_empty();
         let may_lack = |it: &&Stale| it.unlogged > Unlogged::Deletes && !it.is_asked_for();
         self.lacks_rows = marks.find(may_lack).filter(|_| may_repeat).map(|it| it.cause);
         self.repairs.turn_to(Some(&table));

@@ -94,7 +94,7 @@ impl Renderer {
         let logical = name.as_deref().and_then(logical_type);
         let narrow = matches!(schema.kind, Type::Int8 | Type::Int16).then(|| schema.kind.name());
         let properties = [
-            ("connect.doc", schema.doc.map(Value::from)),
+            ("connect.doc", schema.doc.as_deref().map(Value::from)),
             ("connect.version", schema.version.map(Value::from)),
             ("connect.parameters", schema.parameters_as_json()),
             ("connect.default", default_of(schema)),

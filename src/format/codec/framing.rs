@@ -6,7 +6,7 @@ use super::avro::Avro;
 use super::protobuf::Protobuf;
 use super::registry_schema::RegistrySchema;
 use super::{avro_schema, json, json_schema, string};
-use crate::config::{RecordFormat, RecordSettings};
+use crate::config::{Connector, RecordFormat, RecordSettings};
 use crate::format::connect::{Schema, Type};
 use crate::format::error::EncodeError;
 
@@ -60,6 +60,9 @@ impl Framing {
         schema: &Schema,
         records: &RecordSettings,
     ) -> Self {
+        let renamed =
+            (records.connector == Connector::Mariadb).then(|| schema.clone().of_mariadb());
+        let schema = renamed.as_ref().unwrap_or(schema);
         let registered = |schema: Result<_, _>| Self {
             has_id: true,
             registry_schema: schema.map(Some),

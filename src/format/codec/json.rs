@@ -157,7 +157,7 @@ fn write_schema(schema: &Schema, field: Option<&str>, out: &mut Vec<u8>) {
         ("optional", Some(Value::from(schema.optional))),
         ("name", schema.name.as_deref().map(Value::from)),
         ("version", schema.version.map(Value::from)),
-        ("doc", schema.doc.map(Value::from)),
+        ("doc", schema.doc.as_deref().map(Value::from)),
         ("parameters", schema.parameters_as_json()),
     ];
     for (name, value) in members.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {

@@ -38,7 +38,7 @@ pub(super) fn derive(schema: &Schema) -> Value {
     };
     let annotations = [
         ("title", schema.name.as_deref().map(Value::from)),
-        ("description", schema.doc.map(Value::from)),
+        ("description", schema.doc.as_deref().map(Value::from)),
         ("default", schema.default.as_deref().and_then(|it| serde_json::from_str(it).ok())),
         ("connect.version", schema.version.map(Value::from)),
         ("connect.parameters", schema.parameters_as_json()),

@@ -41,14 +41,15 @@ impl Envelope for CloudEvents {
         let data = Schema::record("io.debezium.connector.mysql.Data", data);
         // A topic's name has nothing that JSON escapes.
         let (prefix, name) = (&config.kafka.topic_prefix, &planner.table.name);
+        let connector = config.records.connector;
         Ok(Self {
             columns: RowWriter { fields, framing: Framing::of_value(&data, &config.records) },
             before_file: format!(r#"{{"id":"name:{prefix};file:"#),
             before_time: format!(
-                r#"","source":"/debezium/mysql/{prefix}","specversion":"1.0","type":"io.debezium.connector.mysql.DataChangeEvent","time":""#
+                r#"","source":"/debezium/{connector}/{prefix}","specversion":"1.0","type":"io.debezium.connector.{connector}.DataChangeEvent","time":""#
             ),
             after_op: format!(
-                r#"","iodebeziumversion":"{VERSION}","iodebeziumconnector":"mysql","iodebeziumname":"{prefix}""#
+                r#"","iodebeziumversion":"{VERSION}","iodebeziumconnector":"{connector}","iodebeziumname":"{prefix}""#
             ),
             database: format!(r#","iodebeziumdb":{}"#, Value::from(name.database.as_str())),
             table: format!(r#","iodebeziumtable":{}"#, Value::from(name.table.as_str())),
@@ -136,7 +137,7 @@ impl CloudEvents {
         long("pos", Some(from.pos), out);
         attribute("row", Some(event.row_in_event), write_integer, out);
         long("thread", from.thread.map(u64::from), out);
-        text("query", None, out);
+        text("query", event.query(), out);
         let (id, order) = event.transaction().unzip();
         text("txid", id, out);
         long("txtotalorder", order.map(|it| it[0]), out);

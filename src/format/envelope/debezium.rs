@@ -38,7 +38,7 @@ impl<C: Codec> Envelope for Debezium<C> {
         let (mut opening, mut database, mut table) = (Vec::new(), Vec::new(), Vec::new());
         let members: [(&[u8], _); 3] = [
             (br#","source":{"version":"#, VERSION),
-            (br#","connector":"#, "mysql"),
+            (br#","connector":"#, &config.records.connector.to_string()),
             (br#","name":"#, &config.kafka.topic_prefix),
         ];
         for (lead, text) in members {
@@ -96,7 +96,10 @@ impl<C: Codec> Envelope for Debezium<C> {
         if let Some(thread) = provenance.thread {
             C::integer(thread.into(), out);
         }
-        optional::<C>(br#","query":"#, false, out);
+        optional::<C>(br#","query":"#, !source.query.is_empty(), out);
+        if !source.query.is_empty() {
+            C::string(&source.query, out);
+        }
         C::syntax(br#"},"transaction":"#, out);
         let transaction = out.len();
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::debezium::{self, VERSION};
 use super::{ChangeEvent, Envelope};
-use crate::config::{Addition, Block, Deletes};
+use crate::config::{Addition, Block, Deletes, Pipeline};
 use crate::format::codec::{Codec, Framing};
 use crate::format::connect::{Schema, Type};
 use crate::format::error::{EncodeError, Unfit};
@@ -47,7 +47,7 @@ impl<C: Codec> Envelope for Flat<C> {
         let (columns, mut members) = planner.image()?;
         let row = record(name.clone(), members.clone())?.optional(true);
 
-        let part = |addition| Added::of(addition, &config.kafka.topic_prefix, &table.name);
+        let part = |addition| Added::of(addition, config, &table.name);
         let mut fields = Vec::new();
         let mut add = |name: &str, schema, part| {
             fields.push((C::lead(members.len(), name, &schema), part));
@@ -210,7 +210,7 @@ fn schema_of(addition: &Addition) -> Schema {
 }
 
 impl Added {
-    fn of(addition: &Addition, prefix: &str, table: &TableName) -> Self {
+    fn of(addition: &Addition, config: &Pipeline, table: &TableName) -> Self {
         use Block::{Envelope, Source, Transaction};
         use Fact::{Number, Text};
         let fixed = |text: &str| Self::Fixed(Some(text.to_owned()));
@@ -220,8 +220,8 @@ impl Added {
             (Envelope, "ts_us") => |at| Number(Some(at.provenance().now_ns / 1000)),
             (Envelope, "ts_ns") => |at| Number(Some(at.provenance().now_ns)),
             (Source, "version") => return fixed(VERSION),
-            (Source, "connector") => return fixed("mysql"),
-            (Source, "name") => return fixed(prefix),
+            (Source, "connector") => return fixed(&config.records.connector.to_string()),
+            (Source, "name") => return fixed(&config.kafka.topic_prefix),
             (Source, "db") => return fixed(&table.database),
             (Source, "table") => return fixed(&table.table),
             (Source, "ts_ms") => |at| Number(Some(at.provenance().ts_us / 1000)),
@@ -235,6 +235,7 @@ impl Added {
             (Source, "pos") => |at| Number(Some(at.provenance().pos)),
             (Source, "row") => |at| Number(Some(at.row_in_event.into())),
             (Source, "thread") => |at| Number(at.provenance().thread.map(u64::from)),
+            (Source, "query") => |at| Text(at.query()),
             (Transaction, "id") => |at| Text(at.transaction().map(|(id, _)| id)),
             (Transaction, "total_order") => |at| Number(at.transaction().map(|it| it.1[0])),
             (Transaction, _) => |at| Number(at.transaction().map(|it| it.1[1])),

@@ -112,13 +112,16 @@ pub(crate) struct SourceBlock {
     /// Empty outside a transaction, and without transaction metadata.
     transaction: String,
     order: [u64; 2],
+    /// The statement behind the rows, from the next [`Self::update`] on. Empty for none.
+    pub query: String,
 }
 
 impl SourceBlock {
     pub(crate) fn new(config: &Pipeline) -> Self {
-        let (bytes, gaps, numbers, gtid, file, transaction, order) = Default::default();
+        let (bytes, gaps, numbers, gtid, file, transaction, order, query) = Default::default();
         let prepare = choose(config).1;
-        let mut source = Self { prepare, bytes, gaps, numbers, gtid, file, transaction, order };
+        let mut source =
+            Self { prepare, bytes, gaps, numbers, gtid, file, transaction, order, query };
         source.update(&Provenance::default());
         source
     }
@@ -154,6 +157,10 @@ impl<'a> ChangeEvent<'a> {
     fn provenance(&self) -> Provenance<'a> {
         let SourceBlock { numbers, gtid, file, .. } = self.source;
         Provenance { gtid: Some(gtid.as_str()).filter(|it| !it.is_empty()), file, ..*numbers }
+    }
+
+    fn query(&self) -> Option<&'a str> {
+        Some(self.source.query.as_str()).filter(|it| !it.is_empty())
     }
 
     /// Its id, and the event's order in it and among its table's events.

@@ -3,17 +3,18 @@
 use serde_json::{Value, json};
 
 use super::{Notice, NoticeKind};
+use crate::config::Pipeline;
 use crate::format::connect::{Schema, Type};
 use crate::format::definition;
 use crate::format::envelope::Provenance;
 use crate::format::envelope::debezium::{VERSION, source_schema};
 use crate::model::{DdlTarget, SchemaChange, Table, TableName};
 
-/// `name` is the topic prefix, and `table` the definition that the statement left, if it is known.
+/// `table` is the definition that the statement left, if it is known.
 pub(crate) fn schema_change(
     change: &SchemaChange,
     table: Option<&Table>,
-    name: &str,
+    config: &Pipeline,
     from: &Provenance,
 ) -> Notice {
     let (kind, changed, table) = match &change.subject {
@@ -24,16 +25,17 @@ pub(crate) fn schema_change(
         }
         DdlTarget::Dropped(name) => ("DROP", Some(name), None),
     };
+    let table = table.map(|table| definition::describe(table, config.records.has_comments));
     let table_change = |name: &TableName| {
         let quoted = |part: &str| format!("\"{}\"", part.replace('"', "\"\""));
         let id = format!("{}.{}", quoted(&name.database), quoted(&name.table));
-        json!({ "type": kind, "id": id, "table": table.map(definition::describe) })
+        json!({ "type": kind, "id": id, "table": table })
     };
     let database = change.subject.database();
     let source = json!({
         "version": VERSION,
-        "connector": "mysql",
-        "name": name,
+        "connector": config.records.connector.to_string(),
+        "name": config.kafka.topic_prefix,
         "ts_ms": from.ts_us / 1000,
         "snapshot": from.snapshot.to_string(),
         "db": database,

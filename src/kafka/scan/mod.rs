@@ -127,6 +127,27 @@ impl TopicScanner {
         self.read_spans(topic, decided, true, visit)
     }
 
+    /// Visits the committed records from these offsets on, and gives the offsets after them. A
+    /// partition that has no offset here is read from its start.
+    pub(crate) fn scan_from(
+        &mut self,
+        topic: &str,
+        from: &[i64],
+        visit: &mut dyn FnMut(Seen<'_>) -> Result<(), Fault>,
+    ) -> Result<Vec<i64>, Fault> {
+        let spans = self.spans(topic)?;
+        let mut decided = self.decided(topic, &spans)?;
+        for (span, &from) in decided.iter_mut().zip(from) {
+            *span = span.start.max(from)..span.end.max(from);
+        }
+        let ends = decided
+            .iter()
+            .map(|span| span.end)
+            .chain(from.iter().copied().skip(decided.len()))
+            .collect();
+        self.read_spans(topic, decided, true, visit).map(|()| ends)
+    }
+
     /// The part of each span that lies before its first open transaction.
     fn decided(&mut self, topic: &str, spans: &[Range<i64>]) -> Result<Vec<Range<i64>>, Fault> {
         let deadline = Instant::now() + MARKER_PATIENCE;

@@ -12,11 +12,11 @@ use super::shared::{FromReader, Shared};
 use super::view;
 use crate::engine::EXCLUDE;
 use crate::engine::read::{
-    CHUNK_BYTES, Chunk, Description, Method, Outcome, ReadPlan, ReaderNews, Task, Walk, Work,
-    has_sound_ranges, has_text_in_key,
+    CHUNK_BYTES, Chunk, Description, Method, Outcome, ReadPlan, ReaderNews, ServedBy, Task, Walk,
+    Work, has_sound_ranges, has_text_in_key,
 };
 use crate::model::{Fault, KeyLiterals, KeyRange, Place, TableName, Warning};
-use crate::mysql::{Scanner, Selects};
+use crate::mysql::{IndexUse, Scanner, Selects};
 use crate::schema::Entry;
 
 /// Rather than read so much more of an answer that is not needed, a reader hangs up.
@@ -25,6 +25,10 @@ const MOST_WASTED_BYTES: usize = 4 * CHUNK_BYTES;
 const JOINED: usize = 512;
 const UNITED: usize = 64;
 const QUERY_BYTES: usize = 16 << 10;
+/// A query may pass over so many rows for a condition, or else over a tenth of the table: along the
+/// key, and by another index, whose rows are then all held.
+const FEW_ROWS_BY_KEY: u64 = 1_000_000;
+const FEW_ROWS_HELD: u64 = 100_000;
 
 pub(super) struct Reader<'s> {
     pub shared: &'s Shared,
@@ -69,8 +73,11 @@ impl Reader<'_> {
         Ok(outcome)
     }
 
-    fn tell_of_warnings(&self, ReadPlan { table, condition, .. }: &ReadPlan) {
-        let source = if condition.is_some() { "the --where condition" } else { "a virtual column" };
+    fn tell_of_warnings(&self, ReadPlan { table, condition, left_out, .. }: &ReadPlan) {
+        let source = match (condition, left_out) {
+            (None, None) => "a virtual column",
+            _ => "the condition of --where, a signal or [snapshot]",
+        };
         for code in &self.scanner.warnings {
             let what =
                 format!("{}: the server gave warning {code} on evaluating {source}", table.name);
@@ -96,8 +103,10 @@ impl Reader<'_> {
             Some(Entry::Unknown { reason }) => return Err(Fault::refused(reason, EXCLUDE)),
             None => return Ok(Outcome::Gone),
         };
+        let mut index_use = None;
         if let Some(condition) = condition {
             scanner.check_condition(name, condition).await?;
+            index_use = scanner.index_use(name, condition).await?;
         }
         let (columns, mut walk) = (scanner.columns(name).await?, None);
         if let Some((index, _)) = live.key().filter(|_| has_sound_ranges(&live, &columns))
@@ -106,6 +115,8 @@ impl Reader<'_> {
         {
             walk = Walk::along_key_of(&live);
         }
+        let key = live.key().filter(|_| walk.is_some()).map(|(index, _)| &*index.name);
+        let served_by = index_use.and_then(|found| served_by(&found, key, estimate));
         let any_row = || format!("SELECT 1 FROM {} LIMIT 1", name.quoted());
         let query = walk.as_ref().map_or_else(any_row, Walk::last_key) + scanner.locking_clause();
         let last = scanner.select_one(query, selects_of(&live)).await?;
@@ -117,6 +128,7 @@ impl Reader<'_> {
             is_empty,
             columns,
             last_key: last_key.transpose()?,
+            served_by,
         }))
     }
 
@@ -169,7 +181,9 @@ impl Reader<'_> {
         {
             return Ok(Some(key));
         }
-        let selected = self.scanner.select_one(walk.boundary(range, rows), selects(plan)).await?;
+        let condition = plan.condition.as_deref().filter(|_| !plan.passes_over_rows());
+        let query = walk.boundary(range, condition, rows);
+        let selected = self.scanner.select_one(query, selects(plan)).await?;
         selected.map(|selected| walk.key(&selected).ok_or_else(unfit_key)).transpose()
     }
 
@@ -223,6 +237,15 @@ impl Reader<'_> {
             }
         }
         Ok(writer.take())
+    }
+}
+
+/// `key` is the index that can be walked, and `all` the number of the table's rows.
+fn served_by(found: &IndexUse, key: Option<&str>, all: u64) -> Option<ServedBy> {
+    let is_within = |few: u64| found.rows <= few.max(all / 10);
+    match key == Some(&found.index) {
+        true => (found.is_exact || is_within(FEW_ROWS_BY_KEY)).then_some(ServedBy::Key),
+        false => is_within(FEW_ROWS_HELD).then_some(ServedBy::OtherIndex),
     }
 }
 

@@ -46,7 +46,11 @@ pub(super) fn fill_from_held(
 }
 
 pub(super) fn selects(plan: &ReadPlan) -> Selects {
-    if plan.condition.is_some() { Selects::Computed } else { selects_of(&plan.table) }
+    if plan.condition.is_some() || plan.left_out.is_some() {
+        Selects::Computed
+    } else {
+        selects_of(&plan.table)
+    }
 }
 
 pub(super) fn selects_of(table: &Table) -> Selects {

@@ -18,6 +18,7 @@ pub(super) struct Shared {
 }
 
 /// What a task leaves open comes before its report.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(super) enum FromReader {
     ReaderNews(ReaderNews),
     Scanned(u64, Box<Scanned>),

@@ -27,6 +27,8 @@ use crate::model::{Column, Period, Table};
 /// The servers' own limit. It also bounds the work here, which is quadratic.
 const MOST_COLUMNS: usize = 4096;
 const MOST_KEYS: usize = 1024;
+/// Of one table, whose definition must fit into a record of the state.
+const MOST_COMMENT_BYTES: usize = 128 << 10;
 
 /// A step's result, or the reason why the table is unknown from here on.
 type Defined<T> = Result<T, String>;
@@ -63,12 +65,14 @@ impl Redefinition<'_> {
             system_versioned: edits.system_versioned.unwrap_or(old.system_versioned),
             periods: self.periods(&layout),
             sequence: edits.sequence.unwrap_or(old.sequence),
+            comment: edits.comment.clone().unwrap_or_else(|| old.comment.clone()),
             ..Table::empty(old.name.clone())
         };
         if table.engine == "mrg_myisam" {
             let parts = edits.union.as_ref().unwrap_or(&old.union).iter();
             table.union = parts.map(|part| self.catalog.dialect().spelled(part)).collect();
         }
+        limit_comments(&mut table);
         require_period_columns(&mut table);
         let new_keys = indexes::new_keys(self);
         indexes::define(self, &layout, &new_keys, &mut table)?;
@@ -193,6 +197,14 @@ fn system_time(table: &Table) -> Option<&Period> {
 
 fn hidden_row_bounds(table: &Table) -> usize {
     if table.system_versioned && system_time(table).is_none() { 2 } else { 0 }
+}
+
+fn limit_comments(table: &mut Table) {
+    let mut bytes = 0;
+    for column in &mut table.columns {
+        bytes += column.comment.as_ref().map_or(0, String::len);
+        column.comment.take_if(|_| bytes > MOST_COMMENT_BYTES);
+    }
 }
 
 fn require_period_columns(table: &mut Table) {

@@ -18,7 +18,6 @@ const IGNORED: &[&str] = &[
     "WITHOUT SYSTEM VERSIONING",
 ];
 const IGNORED_WITH_VALUE: &[&str] = &[
-    "COMMENT",
     "COLUMN_FORMAT",
     "STORAGE",
     "SRID",
@@ -129,6 +128,8 @@ fn attribute(cursor: &mut TokenCursor, spec: &mut ColumnSpec, extras: &mut Extra
         }
     } else if cursor.eat("WITH SYSTEM VERSIONING") {
         extras.system_versioned = true;
+    } else if cursor.eat("COMMENT") {
+        column.comment = options::comment(cursor)?;
     } else if cursor.eat_any(IGNORED_WITH_VALUE) {
         cursor.eat("=");
         cursor.skip()?;

@@ -1,6 +1,7 @@
 //! The options of tables and databases.
 
 use super::cursor::{Parsed, TokenCursor};
+use crate::schema::announce::may_hold_password;
 use crate::schema::charset;
 use crate::schema::edits::{CharsetChoice, Edits};
 use crate::schema::lexer::Token;
@@ -13,7 +14,6 @@ const IGNORED: &[&str] = &[
     "AUTOEXTEND_SIZE",
     "AVG_ROW_LENGTH",
     "CHECKSUM",
-    "COMMENT",
     "COMPRESSION",
     "CONNECTION",
     "DATA DIRECTORY",
@@ -60,6 +60,8 @@ pub(super) fn eat_table_option(cursor: &mut TokenCursor, edits: &mut Edits) -> P
     } else if cursor.eat("SEQUENCE") {
         cursor.eat("=");
         edits.sequence = Some(cursor.advance() == Token::Number("1"));
+    } else if cursor.eat("COMMENT") {
+        edits.comment = Some(comment(cursor)?);
     } else if cursor.eat_any(IGNORED) {
         cursor.eat("=");
         cursor.eat("+");
@@ -68,6 +70,18 @@ pub(super) fn eat_table_option(cursor: &mut TokenCursor, edits: &mut Edits) -> P
         return eat_engine_defined(cursor);
     }
     Ok(true)
+}
+
+/// As the server keeps it: with `?` for a character beyond the BMP. `None` if it is empty, or may
+/// hold a password.
+pub(super) fn comment(cursor: &mut TokenCursor) -> Parsed<Option<String>> {
+    cursor.eat("=");
+    let text = match cursor.token {
+        Token::Text(text) if !may_hold_password(text.inside) => text.unescaped(),
+        _ => String::new(),
+    };
+    cursor.skip()?;
+    Ok((!text.is_empty()).then(|| text.replace(|c: char| c.len_utf16() > 1, "?")))
 }
 
 /// MariaDB lets an engine define any `name=value`.

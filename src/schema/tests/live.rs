@@ -28,7 +28,7 @@ fn only_a_difference_that_can_change_records_does_harm() {
     let known = Follower::new(MYSQL, TABLES);
     let rekeyed = "DROP FOREIGN KEY up; ADD CONSTRAINT other FOREIGN KEY (a) REFERENCES p (ID)";
     for (clauses, want) in [
-        ("COMMENT 'new'", "equal"),
+        ("COMMENT 'new'", "none"),
         ("ALTER id SET DEFAULT 1", "equal"),
         ("RENAME INDEX k TO j", "none"),
         ("ALTER s SET DEFAULT 'y'", "none"),

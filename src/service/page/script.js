@@ -5,7 +5,7 @@ const REFRESH_MS = 2000;
 const WINDOW_SECONDS = 300;
 const MOST_TABLES = 10;
 // What needs a person comes first.
-const ORDER = ["failed", "retrying", "stale", "snapshotting", "starting", "stopping", "streaming", "finished", "standby"];
+const ORDER = ["failed", "retrying", "stale", "paused", "snapshotting", "starting", "stopping", "streaming", "finished", "standby"];
 
 const byId = (id) => document.getElementById(id);
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
@@ -105,9 +105,10 @@ function shortfall({ message, fix }) {
     element("p", "", element("b", "", "Fix: "), fix));
 }
 
-function snapshot({ tables_left, tables_done, reading }) {
+function snapshot({ tables_left, tables_paused, tables_done, reading }) {
+  const paused = tables_paused ? `, ${whole(tables_paused)} paused` : "";
   return element("section", "",
-    element("p", "soft", `Snapshot: ${counted(tables_done, "table")} done, ${whole(tables_left)} to go`),
+    element("p", "soft", `Snapshot: ${counted(tables_done, "table")} done, ${whole(tables_left)} to go${paused}`),
     ...Object.entries(reading).map(([name, progress]) => table(name, progress)));
 }
 
@@ -131,7 +132,7 @@ function card(pipeline) {
   return element("article", condition(pipeline), ...body,
     pipeline.stale.length && staleTables(pipeline.stale),
     ...firstOf(pipeline.shortfalls, shortfall),
-    pipeline.snapshot.tables_left && snapshot(pipeline.snapshot),
+    (pipeline.snapshot.tables_left || pipeline.snapshot.tables_paused) && snapshot(pipeline.snapshot),
     pipeline.last_error && lastError(pipeline));
 }
 

@@ -170,9 +170,7 @@ fn assert_all_known(connect: &Connect) {
     all["transforms.ByLogicalTableRouter.topic.replacement"] = "b".into();
     let all = merged(all, connector(json!({})));
     assert!(all.as_object().unwrap().len() > 140);
-    // Its declared default is that of other databases, and not the one that the connector uses.
-    import_files(all.to_string().as_bytes(), &[], &["--accept", "topic.naming.strategy"])
-        .succeeds();
+    import_files(all.to_string().as_bytes(), &[], &[]).succeeds().hides("does not know");
 }
 
 struct SetOnDrop<'a>(&'a AtomicBool);

@@ -1,6 +1,7 @@
 //! `binwake import`: Debezium's configurations as people keep them, and its offsets.
 
 mod converters;
+mod deployments;
 mod forms;
 mod handover;
 mod kafka_logins;

@@ -11,7 +11,7 @@ fn each_property_is_reported() {
     let more = json!({
         "tasks.max": 1,
         "snapshot.locking.mode": "none",
-        "include.query": false,
+        "enable.time.adjuster": false,
         "heartbeat.action.query": "UPDATE beat SET at = NOW()",
         "decimal.handling.mode": "String",
         "converters": "b",
@@ -21,7 +21,7 @@ fn each_property_is_reported() {
     });
     let imported = import(more.clone(), &[]).says(&[
         "not needed: tasks.max",
-        "not needed: include.query",
+        "not needed: enable.time.adjuster",
         "not needed: transforms.unlisted.type",
         "WARN",
         "unsupported: heartbeat.action.query",
@@ -39,18 +39,13 @@ fn each_property_is_reported() {
 fn one_that_would_change_the_records_must_be_accepted_by_name() {
     let boolean = "io.debezium.connector.binlog.converters.TinyIntOneToBooleanConverter";
     for (name, more) in [
-        ("include.query", json!({"include.query": "true"})),
-        ("table.inclde.list", json!({"table.inclde.list": "a.b"})),
+        ("topic.naming.strategy", json!({"topic.naming.strategy": "a.B"})),
+        ("database.tinyInt1isBit", json!({"database.tinyInt1isBit": false})),
         ("time.precision.mode", json!({"time.precision.mode": "adaptive"})),
         ("snapshot.mode", json!({"snapshot.mode": "always"})),
-        ("column.propagate.source.type", json!({"column.propagate.source.type": ".*"})),
         (
             "producer.override.partitioner.class",
             json!({"producer.override.partitioner.class": "a.B"}),
-        ),
-        (
-            "connector.class",
-            json!({"connector.class": "io.debezium.connector.mariadb.MariaDbConnector"}),
         ),
         (
             "key.converter",
@@ -87,31 +82,46 @@ fn one_that_would_change_the_records_must_be_accepted_by_name() {
 
 #[test]
 fn one_that_no_record_would_show_need_not_be() {
-    let plain =
-        json!({"key.converter.schemas.enable": false, "value.converter.schemas.enable": false});
-    let no_ddl = merged(plain.clone(), json!({"include.schema.changes": false}));
-    let none = json!({});
-    let (hiding, no_data) =
-        (json!({"column.exclude.list": "a"}), json!({"snapshot.mode": "no_data"}));
-    for (name, value, idle, showing) in [
-        ("datatype.propagate.source.type", ".*", &plain, &none),
-        ("include.schema.comments", "true", &no_ddl, &plain),
-        ("skip.messages.without.change", "true", &none, &hiding),
-        ("snapshot.select.statement.overrides", "a.b", &no_data, &none),
-    ] {
-        let with = |rest: &Value| import(merged(json!({name: value}), rest.clone()), &[]);
-        with(idle).succeeds().says(&[name]);
-        with(showing).exits(2).says(&[&format!("--accept {name}")]);
-    }
+    let custom =
+        |mode| import(json!({"snapshot.query.mode": "custom", "snapshot.mode": mode}), &[]);
+    custom("no_data").succeeds().warns_of("snapshot.query.mode");
+    custom("initial").exits(2).says(&["--accept snapshot.query.mode"]);
 
-    const LIST: &str = "snapshot.include.collection.list";
-    let config = connector(json!({LIST: "a.b", "slot.name": "s", "group.id": "g"})).to_string();
+    let strays = json!({"table.inclde.list": "a.b", "owner": "payments"});
+    let imported = import(strays.clone(), &[]).warns_of("owner");
+    assert!(file(imported.says(&["Did you mean table.include.list?"]))["capture"].is_null());
+    import(strays, &["--debezium", "4.0"]).exits(2).says(&["--accept owner"]);
+
+    const JOIN: &str = "snapshot.select.statement.overrides.a.b";
+    let config = connector(json!({
+        "snapshot.select.statement.overrides": "a.b",
+        JOIN: "SELECT b.* FROM a.b JOIN a.c USING (id)",
+        "slot.name": "s",
+        "group.id": "g",
+    }))
+    .to_string();
     let from = |snapshot: bool| {
         let offset = json!({"file": "binlog.000001", "pos": 4, "snapshot": snapshot}).to_string();
         import_files(config.as_bytes(), &[("offset", &offset)], &["--offsets", "offset"])
     };
-    from(false).succeeds().warns_of(LIST).says(&["slot.name", "group.id"]);
-    from(true).exits(2).says(&[LIST]);
+    from(false).succeeds().warns_of(JOIN).says(&["slot.name", "group.id"]);
+    from(true).exits(2).says(&[JOIN]);
+}
+
+#[test]
+fn the_enabled_channels_of_signals_are_kept() {
+    const CHANNELS: &str = "signal.enabled.channels";
+    let table = json!({"signal.data.collection": "shop.signals"});
+    for (more, want) in [
+        (json!({}), json!({"table": "shop.signals"})),
+        (json!({CHANNELS: "kafka"}), json!({"topic": "shop-signal"})),
+        (
+            json!({CHANNELS: "source, kafka, jmx", "signal.kafka.topic": "s"}),
+            json!({"table": "shop.signals", "topic": "s"}),
+        ),
+    ] {
+        assert_eq!(file(import(merged(table.clone(), more), &[]))["signals"], want);
+    }
 }
 
 #[test]

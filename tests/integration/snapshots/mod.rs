@@ -8,6 +8,8 @@ mod keys;
 mod modes;
 mod random_keys;
 mod requests;
+mod scope;
+mod signals;
 mod source;
 mod tables;
 mod upheaval;

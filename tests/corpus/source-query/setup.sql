@@ -1,0 +1,6 @@
+CREATE DATABASE source_query;
+USE source_query;
+CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(20));
+INSERT INTO t VALUES (1, 'one');
+CREATE TABLE seen (id INT PRIMARY KEY, v INT, at INT);
+INSERT INTO seen VALUES (1, 0, 0);

@@ -1,0 +1,6 @@
+CREATE DATABASE topics_schema;
+USE topics_schema;
+CREATE TABLE t_1 (id INT PRIMARY KEY);
+INSERT INTO t_1 VALUES (1);
+CREATE TABLE `é t` (id INT PRIMARY KEY);
+INSERT INTO `é t` VALUES (1);
