@@ -79,23 +79,32 @@ pub(crate) fn tenfold(bench: &Bench) {
 }
 
 pub(crate) fn formats(bench: &Bench) {
-    const FORMATS: [&str; 3] = ["json", "json-schemas", "avro"];
+    const FORMATS: [&str; 4] = ["json", "json-schemas", "avro", "json with steps"];
+    const STEPS: &str =
+        "flatten = { enabled = true, deletes = 'rewrite', fields = ['op', 'source.ts_ms'] }
+        transforms.steps = [
+          { kind = 'extract-field', on = 'key', field = 'id' },
+          { kind = 'replace-fields', rename = 'c:text' },
+          { kind = 'cast', fields = 'k', to = 'string' },
+          { kind = 'insert-field', field = 'origin', value = 'shop' }]";
     let (workload, registry) = (workloads::narrow(bench, NARROW_TRANSACTIONS), Registry::shared());
     let backlog = Backlog::new(bench, &workload);
     let readers = FORMATS.map(|format| {
         backlog.readers(|pipeline| match format {
             "avro" => pipeline.with("records.format", format).with("registry.url", registry.url()),
+            "json with steps" => pipeline.with_toml(STEPS),
             _ => pipeline.with("records.format", format),
         })
     });
     backlog.write();
     let turn = |run: usize| readers.each_ref().map(|pipelines| measure::catch_up(&pipelines[run]));
     let turns = Vec::from_iter((0..bench.runs as usize).map(turn));
-    let usages = [0, 1, 2].map(|format| median_of(&turns, |turn| turn[format]));
+    let usages = [0, 1, 2, 3].map(|format| median_of(&turns, |turn| turn[format]));
     Usage::print_head();
     FORMATS.iter().zip(&usages).for_each(|(format, usage)| usage.print(format, workload.rows));
-    let [json, _, avro] = usages;
+    let [json, _, avro, steps] = usages;
     bench.hold("Avro: rows/s, times plain JSON's", json.seconds / avro.seconds, AtLeast(0.8));
+    bench.hold("Steps: rows/s, times plain JSON's", json.seconds / steps.seconds, AtLeast(0.7));
 }
 
 fn median_of<T>(runs: impl IntoIterator<Item = T>, run: impl Fn(T) -> Usage) -> Usage {

@@ -66,7 +66,7 @@ enum Benchmark {
     Narrow,
     /// Memory on ten times that backlog
     Tenfold,
-    /// That backlog as plain JSON, as JSON with schemas, and as Avro
+    /// That backlog as plain JSON, as JSON with schemas, as Avro, and through a usual chain of steps
     Formats,
     /// 200,000 transactions of one row
     Single,

@@ -8,7 +8,7 @@ use super::acl::{Denials, ON_TOPICS, Resource};
 use super::{Level, Report};
 use crate::config::{Delivery, Pipeline};
 use crate::engine::{Gap, TablesByTopic, refuse_lost_topics, require_checkpoint};
-use crate::format::{key_columns, routed_topic, topic_kind};
+use crate::format::{has_own_topic, key_columns, routed_topic, topic_kind};
 use crate::kafka::state::StateTopic;
 use crate::kafka::{
     Cluster, TopicAccess, TopicSettings, USUAL_RECORD_LIMIT, access_to, may_transact,
@@ -98,6 +98,9 @@ impl<'a> Brokers<'a> {
         report: &mut Report,
     ) -> BTreeMap<String, usize> {
         let problems = report.problems;
+        // Only its rows can name the topics of an outbox, or of a table that is routed by them.
+        let is_named = |(table, _): &&(Arc<Table>, String)| has_own_topic(table, self.pipeline);
+        let captured = &Vec::from_iter(captured.iter().filter(is_named).cloned());
         let mut names: Vec<_> = captured.iter().map(|(_, topic)| topic.as_str()).collect();
         let side_topics = self.pipeline.side_topics();
         let side_topics: Vec<_> = side_topics.map(|name| written_as(self.pipeline, name)).collect();
@@ -111,7 +114,7 @@ impl<'a> Brokers<'a> {
         for (table, topic) in captured {
             let kind = kinds.entry(topic).or_insert(TopicKind::Keyed);
             if *kind == TopicKind::Keyed {
-                *kind = topic_kind(table, &self.pipeline.records);
+                *kind = topic_kind(table, self.pipeline);
             }
         }
         for (name, access) in &accesses {
@@ -355,6 +358,6 @@ fn drops_records(settings: &TopicSettings) -> bool {
 fn written_as(pipeline: &Pipeline, side_topic: &str) -> String {
     match side_topic == pipeline.kafka.dead_letter_topic {
         true => side_topic.to_owned(),
-        false => routed_topic(&pipeline.routing, side_topic),
+        false => routed_topic(pipeline, side_topic).unwrap_or_else(|| side_topic.to_owned()),
     }
 }

@@ -71,8 +71,8 @@ fn refuse_shared_topics(one: &Pipeline, all: &[Pipeline], tables: &[String]) -> 
     };
     let names = block_on(tables_to_read(one, &patterns, None))??.concat();
     let may_share = |other: &&Pipeline| {
-        !other.routing.rules.is_empty()
-            || !one.routing.rules.is_empty()
+        other.may_route()
+            || one.may_route()
             || names.iter().any(|name| other.capture.filter.matches(name, true))
     };
     let Some(other) = others.into_iter().find(may_share) else { return Ok(()) };
@@ -90,8 +90,8 @@ fn refuse_shared_topics(one: &Pipeline, all: &[Pipeline], tables: &[String]) -> 
 fn refuse_unmarked_rows(all: &[Pipeline]) -> Result<(), Fault> {
     let is_unmarked = |it: &&Pipeline| {
         let rules = &it.routing.rules;
-        it.flatten.is_some()
-            && !rules.is_empty()
+        (it.flatten.is_some() || !it.transforms.is_empty())
+            && it.may_route()
             && rules.iter().all(|rule| rule.key_field.is_none())
     };
     if all.iter().filter(is_unmarked).count() < 2 {

@@ -53,7 +53,10 @@ enum Piece {
 }
 
 impl Rewrite {
-    fn read(rule: &KeyReader, [regex_key, replacement_key]: [&str; 2]) -> Result<Self, Fault> {
+    pub(super) fn read(
+        rule: &KeyReader,
+        [regex_key, replacement_key]: [&str; 2],
+    ) -> Result<Self, Fault> {
         let regex: String = rule.get(regex_key)?;
         rule.reserve(regex_key, memory_for_regex(&regex).saturating_mul(2))?;
         let refuse = |fix| rule.fault(regex_key, "is no regular expression", fix);

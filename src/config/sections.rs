@@ -40,6 +40,7 @@ pub(crate) struct Pipeline {
     pub columns: Columns,
     pub routing: Routing,
     pub flatten: Option<Flatten>,
+    pub transforms: super::Transforms,
     pub retry: RetrySettings,
     /// Each setting that has no effect. None names its line, which may move while nothing changes.
     pub unused: Vec<Fault>,
@@ -62,6 +63,12 @@ impl Pipeline {
     pub(crate) fn fingerprint(&self) -> u64 {
         let settings = Self { path: PathBuf::new(), ..self.clone() };
         twox_hash::XxHash64::oneshot(0, format!("{settings:?}").as_bytes())
+    }
+
+    /// Whether a table's records may go to another topic than the one that its name gives.
+    pub(crate) fn may_route(&self) -> bool {
+        !self.routing.rules.is_empty()
+            || self.transforms.steps.iter().any(|step| step.kind.routes())
     }
 
     /// Neither a flattened record nor Maxwell's or Canal's has a way to say that a table was emptied.
@@ -102,6 +109,7 @@ impl Pipeline {
         let mut unused = kafka.take_settings_from_properties(file);
         unused.extend(unused_properties(&kafka.properties, Sender::Pipeline, kafka.compression)?);
         let records = RecordSettings::read(file, &kafka)?;
+        let flatten = Flatten::read(file)?;
         let mut pipeline = Self {
             path: file.file().to_owned(),
             mysql,
@@ -127,7 +135,8 @@ impl Pipeline {
             records,
             columns: Columns::read(file)?,
             routing: Routing { rules: file.rules("routing.rules", RoutingRule::read)? },
-            flatten: Flatten::read(file)?,
+            transforms: super::Transforms::read(file, flatten.as_ref())?,
+            flatten,
             retry: RetrySettings {
                 give_up_after: file.optional("retry.give_up_after")?,
                 max_backoff: file.get("retry.max_backoff")?,
@@ -138,6 +147,12 @@ impl Pipeline {
         if pipeline.records.envelope != super::EnvelopeKind::Debezium && pipeline.flatten.is_some()
         {
             let what = "does not go with [flatten], which takes Debezium's envelope apart";
+            return Err(file.fault("records.envelope", what, "keep one or the other"));
+        } else if pipeline.records.envelope != super::EnvelopeKind::Debezium
+            && !pipeline.transforms.is_empty()
+        {
+            let what =
+                "does not go with [transforms] or [outbox], which start from Debezium's envelope";
             return Err(file.fault("records.envelope", what, "keep one or the other"));
         }
         pipeline.unused.extend(unused::keys(file, &pipeline)?);

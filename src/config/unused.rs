@@ -110,6 +110,8 @@ pub(super) fn keys(file: &KeyReader, pipeline: &Pipeline) -> Result<Vec<Fault>, 
         (flatten.is_none(), "flatten.", "it needs enabled = true"),
         (flatten.iter().all(|it| it.fields.is_empty()), "flatten.field_prefix", "no fields are added"),
         (flatten.iter().all(|it| it.headers.is_empty()), "flatten.header_prefix", "no headers are added"),
+        (!is_set(file, "outbox.expand_json"), "outbox.keep_nulls outbox.keep_empty_arrays outbox.json_names", "it needs expand_json = true"),
+        (!file.is_written("outbox.fields"), "outbox.schema_version", "it needs fields"),
         (!has_table_rule, "flatten.before_routing", "no routing rule is of the kind \"table\""),
     ]);
     for (section, tls) in [("mysql", &mysql.tls)].into_iter().chain(registry.iter().map(|it| ("registry", &it.tls))) {

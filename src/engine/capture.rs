@@ -62,26 +62,35 @@ impl Capture {
         mark: Mark,
         change: &Change<'_>,
     ) -> Option<Oversized> {
-        if records.bytes_since(mark).saturating_add(FRAMING_BYTES) <= self.limit {
+        if records.bytes_since(mark).saturating_add(FRAMING_BYTES)
+            <= self.limit.min(self.encoder.least_limit())
+        {
             return None;
         }
-        let mut found = Vec::new();
+        let (mut found, mut obstacle) = (Vec::new(), None);
         for record in records.list.split_off(mark.records) {
-            let headers: usize =
-                records.headers(&record).map(|(name, value)| name.len() + value.len()).sum();
+            let headers: usize = records
+                .headers(&record)
+                .map(|(name, value)| name.len() + value.map_or(0, <[u8]>::len))
+                .sum();
             let size = record.size() + headers + FRAMING_BYTES;
-            if size <= self.limit {
+            let (topic, limit) = self
+                .encoder
+                .limit_of(record.topic)
+                .unwrap_or_else(|| (self.topic.clone(), self.limit));
+            if size <= limit {
                 records.list.push(record);
                 continue;
             }
+            obstacle.get_or_insert((topic, limit));
             let is_gone = matches!(record.operation, Operation::Delete | Operation::Tombstone);
-            let row = if is_gone { change.before } else { change.after };
+            let row = if is_gone { change.before } else { change.after.or(change.before) };
             found.push((record.operation, row.and_then(|row| self.encoder.key_text(row)), size));
         }
-        (!found.is_empty()).then(|| Oversized {
+        obstacle.map(|(topic, limit)| Oversized {
             table: self.table.clone(),
-            topic: self.topic.clone(),
-            limit: self.limit,
+            topic,
+            limit,
             records: found,
         })
     }

@@ -49,6 +49,7 @@ pub(super) async fn review(
         let (scope, ignores_case) =
             (&cx.config().snapshot.scope, plans.catalog.dialect().ignores_case());
         if can_read_again(cx.config(), &table)
+            && plans.outline_of(name).is_none_or(|outline| outline.key_columns.is_some())
             && scope.has(name, ignores_case)
             && scope.columns(name, ignores_case).is_empty()
         {

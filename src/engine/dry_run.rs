@@ -8,6 +8,7 @@ use super::columns::refuse_idle_patterns;
 use super::context::Engine;
 use super::plans::Plans;
 use super::settings::RunSettings;
+
 use crate::format::RegistrySchema;
 use crate::hiding::Stored;
 use crate::model::{Fault, Table};
@@ -33,6 +34,7 @@ pub(crate) fn dry_run(
                 Err(fault) => refusals.push(fault.within(format!("table {}", table.name))),
             }
         }
+        plans.warn_of_idle_steps();
         let schemas = captured.iter().filter(|_| cx.config().registry.is_some()).filter_map(
             |(table, topic)| {
                 Some((topic.clone(), plans.encoder(table).ok()?.registry_schemas().ok()?))

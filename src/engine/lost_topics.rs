@@ -63,7 +63,19 @@ pub(super) async fn review(
     state: &mut State,
     definitions: &mut Definitions,
 ) -> Result<(TopicUuids, Vec<TableName>), Fault> {
-    let (cx, by_topic, stored) = (plans.cx, plans.tables_by_topic(), state.topics());
+    let (cx, mut by_topic, stored) = (plans.cx, plans.tables_by_topic(), state.topics());
+    for (table, Progress { topics, .. }) in state.progress() {
+        let is_watched = || {
+            plans.is_captured(&table)
+                && plans.outline_of(&table).is_some_and(|it| it.layout.is_ok())
+        };
+        for topic in topics.into_iter().filter(|_| is_watched()) {
+            let tables = by_topic.entry(topic).or_default();
+            tables.extend((!tables.contains(&table)).then(|| table.clone()));
+        }
+    }
+    // Its topic may be from before it was one, and its events are not to be sent again.
+    by_topic.values_mut().for_each(|tables| tables.retain(|table| !plans.is_outbox(table)));
     let identity = &cx.config().identity;
     let (state_topic, index_topic) = (identity.state_topic(), identity.index_topic());
     let (mut expected, mut others) = (stored.clone(), Vec::from_iter(by_topic.keys().cloned()));

@@ -47,6 +47,7 @@ mod statements;
 mod stream;
 mod topic_names;
 mod topics;
+mod transforms;
 mod writes;
 
 pub(crate) use action::{

@@ -10,7 +10,8 @@ use crate::model::{FRAMING_BYTES, Fault};
 pub(super) struct Notices<'a> {
     cx: &'a Context,
     /// By `NoticeKind`. A topic is made when its first record is at hand.
-    topics: [Option<SideTopic>; 3],
+    /// The inner `None` is for one whose records a step drops.
+    topics: [Option<Option<SideTopic>>; 3],
 }
 
 struct SideTopic {
@@ -30,12 +31,11 @@ impl<'a> Notices<'a> {
         notice: &Notice,
         batcher: &mut Batcher<'_>,
     ) -> Result<(), Fault> {
-        let SideTopic { name, limit, target, encoder } = match &mut self.topics
-            [notice.kind as usize]
-        {
+        let topic = match &mut self.topics[notice.kind as usize] {
             Some(topic) => topic,
             none => none.insert(Box::pin(open(self.cx, notice.kind, &mut batcher.topics)).await?),
         };
+        let Some(SideTopic { name, limit, target, encoder }) = topic else { return Ok(()) };
         let mark = batcher.records.mark();
         encoder.encode(notice, *target, &mut batcher.records);
         let size = batcher.records.bytes_since(mark) + FRAMING_BYTES;
@@ -55,24 +55,24 @@ async fn open(
     cx: &Context,
     kind: NoticeKind,
     topics: &mut OpenTopics<'_>,
-) -> Result<SideTopic, Fault> {
+) -> Result<Option<SideTopic>, Fault> {
     let config = cx.config();
     let own = match kind {
         NoticeKind::Transaction => &config.records.transaction_topic,
         NoticeKind::Heartbeat => &config.records.heartbeat_topic,
         NoticeKind::SchemaChange => &config.kafka.topic_prefix,
     };
-    let (name, encoder) =
-        (routed_topic(&config.routing, own), NoticeEncoder::new(kind, &config.records));
+    let Some(name) = routed_topic(config, own) else { return Ok(None) };
+    let encoder = NoticeEncoder::new(kind, &config.records);
     let schema_ids =
         schema_ids(cx, &name, encoder.registry_schemas().map_err(unplannable)?).await?;
     let topic = topics.open(&name).await?;
     // Debezium keeps its schema changes and heartbeats on the first partition, and so in one order.
     topics.unpartitioned.extend((kind != NoticeKind::Transaction).then_some(topic.id));
-    Ok(SideTopic {
+    Ok(Some(SideTopic {
         name,
         limit: topic.limit,
         target: Target { topic: topic.id, schema_ids },
         encoder,
-    })
+    }))
 }

@@ -3,7 +3,7 @@
 //! A map's bytes and the catalog decide a plan, so plans are kept by those bytes until DDL comes.
 //! A plan never changes, and may be used on any thread.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,13 +18,15 @@ use super::faults::{EXCLUDE, refuse_system_versioning, unplannable};
 use super::stand_ins::StandIns;
 use super::topic_names::TopicNames;
 use super::topics::{OpenTopics, schema_ids, stays_compacted};
+use super::transforms;
 use crate::binlog::{self, DecodeError, Interest, Mismatch, RowDecoder, TableMap};
 use crate::config::Pipeline;
 use crate::format::Schema;
-use crate::format::{self, TableEncoder, Target};
+use crate::format::{self, EncodeError, Outline, TableEncoder, Target};
 use crate::hiding::{Hiding, Stored};
 use crate::model::{
-    Arrival, Charsets, ColumnHistory, Fault, Place, Symptom, Table, TableName, TopicKind, Warning,
+    Arrival, Charsets, ColumnHistory, Fault, Place, Symptom, Table, TableName, TopicId, TopicKind,
+    Warning,
 };
 use crate::schema::{Catalog, Entry};
 use crate::state::{Definition, Subject, definitions_of};
@@ -70,6 +72,8 @@ pub(super) struct Plans<'a> {
     /// The names of the tables that have a hidden column, once a statement's text needs them.
     pub hiding_tables: OnceCell<HashSet<String>>,
     by_map: HashMap<Box<[u8]>, Arc<Plan>>,
+    /// By the name that each table's definition has, with that definition.
+    outlines: RefCell<HashMap<TableName, (Table, Rc<Outline>)>>,
 }
 
 impl<'a> Plans<'a> {
@@ -98,12 +102,18 @@ impl<'a> Plans<'a> {
             adopted,
             hiding_tables: OnceCell::new(),
             by_map,
+            outlines: RefCell::default(),
         }
     }
 
     /// Refuses tables that would share a topic, and warns of what cannot be captured in full.
     pub(super) fn review(&mut self) -> Result<(), Fault> {
-        self.captured_tables().iter().try_for_each(|table| self.claim_topic(table).map(drop))?;
+        for table in self.captured_tables() {
+            self.any_outline(&table)
+                .map_err(|error| unplannable(error).within(format!("table {}", table.name)))?;
+            self.claim_topic(&table)?;
+        }
+        self.warn_of_idle_steps();
         let ignores_case = self.catalog.dialect().ignores_case();
         let names = self.catalog.tables().map(|(name, _)| name).filter(|it| self.is_captured(it));
         let names = Vec::from_iter(names);
@@ -147,6 +157,38 @@ impl<'a> Plans<'a> {
             by_topic.entry(self.topic_of(name)).or_default().push(name.clone());
         }
         by_topic
+    }
+
+    /// What the steps make of a table, even if that is nothing. `None` without any steps.
+    pub(super) fn any_outline(&self, table: &Table) -> Result<Option<Rc<Outline>>, EncodeError> {
+        if self.cx.config().transforms.is_empty() {
+            return Ok(None);
+        } else if let Some((_, outline)) =
+            self.outlines.borrow().get(&table.name).filter(|it| it.0 == *table)
+        {
+            return Ok(Some(Rc::clone(outline)));
+        }
+        let outline = format::outline(table, &self.history(table), self.cx.config())?.map(Rc::new);
+        let kept = outline.clone().map(|outline| (table.name.clone(), (table.clone(), outline)));
+        self.outlines.borrow_mut().extend(kept);
+        Ok(outline)
+    }
+
+    /// Of a known table whose records the steps change.
+    pub(super) fn outline_of(&self, name: &TableName) -> Option<Rc<Outline>> {
+        self.any_outline(self.known(name)?).ok().flatten().filter(|outline| outline.is_transformed)
+    }
+
+    pub(super) fn warn_of_idle_steps(&self) {
+        if !self.cx.config().transforms.is_empty() {
+            let outlines =
+                self.captured_tables().into_iter().map(|it| self.any_outline(&it).ok()?);
+            transforms::warn_of_idle_steps(self.cx, outlines);
+        }
+    }
+
+    pub(super) fn is_outbox(&self, name: &TableName) -> bool {
+        self.outline_of(name).is_some_and(|outline| outline.outbox.is_some())
     }
 
     pub(super) fn history(&self, table: &Table) -> ColumnHistory {
@@ -284,21 +326,42 @@ impl<'a> Plans<'a> {
         table: &Table,
         topics: &mut OpenTopics<'_>,
     ) -> Result<Capture, Fault> {
+        self.capture_for(table, None, topics).await
+    }
+
+    /// With `only`, for a repair of that topic alone.
+    pub(super) async fn capture_for(
+        &mut self,
+        table: &Table,
+        only: Option<&str>,
+        topics: &mut OpenTopics<'_>,
+    ) -> Result<Capture, Fault> {
         self.learn_charsets(self.charsets.missing(table)).await?;
         self.hiding.admit(table, &self.catalog)?;
         format::check_key(table, self.cx.config(), &self.history(table)).map_err(unplannable)?;
-        let topic = self.claim_topic(table)?;
+        let own = self.claim_topic(table)?;
+        let (config, topic) = (self.cx.config(), only.map_or(own, String::from));
+        let encoder =
+            TableEncoder::plan_for(table, &self.history(table), config, &self.charsets, only)
+                .map_err(unplannable)?;
+        if !encoder.uses_target() {
+            let target = Target { topic: TopicId(u32::MAX), schema_ids: [0; 2] };
+            return Ok(Capture {
+                table: table.name.clone(),
+                encoder,
+                target,
+                topic,
+                limit: usize::MAX,
+            });
+        }
         self.cx.note(Note::TopicOf(table.name.clone(), topic.clone()));
-        let (kind, records) = (self.topic_names.kind_of(&topic), &self.cx.config().records);
+        let kind = self.topic_names.kind_of(&topic);
         let opened = topics.open_and_watch(&topic, kind).await?;
         // A key that is not unique is taken by a compacted topic, but would lose rows there.
-        if format::topic_kind(table, records) == TopicKind::Keyless
-            && !topics.admit_null_keys(&topic).await?
-            && format::key_columns(table, records).is_empty()
-        {
+        let (own_kind, has_key) = self.keys_of(table)?;
+        if own_kind == TopicKind::Keyless && !topics.admit_null_keys(&topic).await? && !has_key {
             return Err(stays_compacted(&topic));
         }
-        let encoder = self.encoder(table)?;
         let schemas = encoder.registry_schemas().map_err(unplannable)?;
         let target =
             Target { topic: opened.id, schema_ids: schema_ids(self.cx, &topic, schemas).await? };
@@ -408,11 +471,22 @@ impl<'a> Plans<'a> {
         cascades::from_parent(&self.catalog, parent, |name| self.is_captured(name))
     }
 
+    /// What its records ask of their topic, and whether they have a key.
+    fn keys_of(&self, table: &Table) -> Result<(TopicKind, bool), Fault> {
+        let key = format::key_columns(table, &self.cx.config().records);
+        Ok(match self.any_outline(table).map_err(unplannable)?.filter(|it| it.is_transformed) {
+            Some(outline) => (outline.kind, outline.has_key || outline.outbox.is_some()),
+            None if table.is_unique_by(&key) => (TopicKind::Keyed, true),
+            None => (TopicKind::Keyless, !key.is_empty()),
+        })
+    }
+
     /// Gives the table's topic, and warns of what that topic cannot have.
     fn claim_topic(&mut self, table: &Table) -> Result<String, Fault> {
         let (cx, name) = (self.cx, &table.name);
         let topic = self.topic_names.claim(cx.config(), &self.catalog, name)?;
-        self.topic_names.note_kind(&topic, name, format::topic_kind(table, &cx.config().records));
+        let (kind, has_key) = self.keys_of(table)?;
+        self.topic_names.note_kind(&topic, name, kind);
         for (column, former) in self.hiding.inherited(&self.catalog.dialect().fold(name.clone())) {
             let pattern = name.column_pattern(column);
             let fault = Fault::refused(
@@ -425,7 +499,7 @@ impl<'a> Plans<'a> {
             );
             cx.warn_once(Warning::Columns, pattern, fault);
         }
-        if format::key_columns(table, &cx.config().records).is_empty() {
+        if !has_key && format::key_columns(table, &cx.config().records).is_empty() {
             let fault = Fault::refused(
                 format!(
                     "{name} has no primary key and no unique key of NOT NULL columns, so its records have a null key"

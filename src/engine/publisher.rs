@@ -29,7 +29,7 @@ use super::settings::Ended;
 use super::snapshot::cascading;
 use super::snapshot::{Admission, Node, Signal, Snapshots, write_row_before};
 use super::statements::Statements;
-use super::{cascades, dead_letters, labels, merges};
+use super::{cascades, dead_letters, labels, merges, transforms};
 use crate::binlog::{
     self, DecodeError, HeldEvent, RowDecoder, RowsEvent, RowsKind, Transaction, kind,
 };
@@ -344,6 +344,11 @@ impl<'a> Publisher<'a> {
             let Some(node) = node else { return Ok(()) };
             return Box::pin(self.uncaptured_rows(current, node, decoder, &rows)).await;
         };
+        if rows.kind() == RowsKind::Update
+            && let Some(updates) = capture.encoder.outline().and_then(|it| it.outbox)
+        {
+            transforms::note_outbox_update(self.cx, (&plan.name, updates), commit)?;
+        }
         if plan.has_signals {
             self.note_signals(&plan.name, decoder, &rows);
         }
@@ -373,9 +378,11 @@ impl<'a> Publisher<'a> {
             RowsKind::Delete => Operation::Delete,
         };
         current.rows.enter(table);
-        for row_in_event in 0.. {
+        let mut row_in_event = 0;
+        loop {
             let Self { cx, batcher, snapshots, source, decoding, encoding, .. } = self;
             let (encoder, mark) = (&capture.encoder, batcher.records.mark());
+            let at_row = cursor;
             let encode = |change: &Change<'_>| {
                 let admission = snapshots.admits(change, encoder);
                 let is_admitted = admission != Admission::LeftOut;
@@ -395,6 +402,12 @@ impl<'a> Publisher<'a> {
                     encoded = write_row_before(capture, change, cause, at, encoding, records);
                 }
                 if is_admitted && encoded.is_ok() {
+                    let (change, operation) = match admission {
+                        Admission::AsInsert => {
+                            (&Change { before: None, after: change.before }, Operation::Create)
+                        }
+                        _ => (change, operation),
+                    };
                     encoded = encoder
                         .encode(change, operation, source, row_in_event, target, encoding, records)
                         .map(|count| {
@@ -402,6 +415,9 @@ impl<'a> Publisher<'a> {
                         });
                     // First, because a row that becomes a dead letter exists all the same.
                     snapshots.repairs.note_sent(cx, records, mark);
+                    if encoder.drops_changes() && records.list.len() > mark.records {
+                        snapshots.note_rows(change, encoder);
+                    }
                     oversized = capture.take_oversized(records, mark, change);
                 }
                 if let Some(node) = node.filter(|_| encoded.is_ok()) {
@@ -425,6 +441,20 @@ impl<'a> Publisher<'a> {
                     Box::pin(dead_letters::set_aside(self.cx, oversized, at, &mut self.batcher))
                         .await?;
                 }
+                Some(Row::Unencodable(EncodeError::Unopened, _))
+                    if let Some(address) = self.encoding.unopened.take() =>
+                {
+                    let Self { plans, snapshots, batcher, .. } = self;
+                    Box::pin(super::snapshot::open_route(
+                        (plans, snapshots),
+                        &mut batcher.topics,
+                        capture,
+                        &address,
+                    ))
+                    .await?;
+                    cursor = at_row;
+                    continue;
+                }
                 Some(Row::Unencodable(error, key)) => {
                     let fault = unencodable(commit, table, &error, key);
                     return Err(match error {
@@ -443,14 +473,17 @@ impl<'a> Publisher<'a> {
             let owes_begin = |it: &&mut TransactionMetadata| !it.has_begun && it.counts.total() > 0;
             if let Some(metadata) = current.metadata.as_mut().filter(owes_begin) {
                 let begin = Notice::transaction(&metadata.id, commit.micros / 1000, None);
+                let before = self.batcher.records.list.len();
                 Box::pin(self.notices.send(&begin, &mut self.batcher)).await?;
-                self.batcher.records.list[mark.records..].rotate_right(1);
+                let added = self.batcher.records.list.len() - before;
+                self.batcher.records.list[mark.records..].rotate_right(added);
                 metadata.has_begun = true;
             }
             if self.snapshots.cascades.has_triggers() {
                 Box::pin(self.follow_cascades()).await?;
             }
             current.rows.pass_row();
+            row_in_event += 1;
             if self.batcher.is_overfull() {
                 Box::pin(self.send_part(current)).await?;
             }

@@ -238,6 +238,11 @@ impl Statements<'_, '_> {
                 }
             };
             let capture = plans.capture(&table, topics).await?;
+            if capture.encoder.outline().is_some_and(|it| {
+                !it.layout.as_ref().is_ok_and(|it| it.sends_truncates) || it.is_scattered
+            }) {
+                return Ok(None);
+            }
             Ok(topics.admit_null_keys(&capture.topic).await?.then_some(capture))
         };
         planned.await.map_err(|fault| fault.within(format!("table {name}")))

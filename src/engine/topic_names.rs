@@ -23,8 +23,13 @@ impl TopicNames {
         self.routed.values().map(|(topic, _)| topic.clone()).collect()
     }
 
+    /// One of the tables whose names give this topic.
+    pub(super) fn table_of(&self, topic: &str) -> Option<&TableName> {
+        self.routed.get(&compared(topic)).map(|(_, table)| table)
+    }
+
     pub(super) fn note_kind(&mut self, topic: &str, table: &TableName, kind: TopicKind) {
-        if kind == TopicKind::Keyless {
+        if kind != TopicKind::Keyed {
             self.keyless.entry(topic.to_owned()).or_default().insert(table.clone());
         } else if let Some(tables) = self.keyless.get_mut(topic) {
             tables.remove(table);
@@ -77,7 +82,7 @@ fn compared(topic: &str) -> String {
     topic.replace('.', "_")
 }
 
-fn check_routed(config: &Pipeline, topic: &str) -> Result<(), String> {
+pub(super) fn check_routed(config: &Pipeline, topic: &str) -> Result<(), String> {
     check_topic_name(topic)?;
     let topic = compared(topic);
     let is_taken = config

@@ -83,7 +83,7 @@ impl<'a> OpenTopics<'a> {
     }
 
     /// Has the topic created if it is missing, unless it is one that was there before.
-    async fn open_as(&mut self, name: &str, kind: TopicKind) -> Result<Topic, Fault> {
+    pub(super) async fn open_as(&mut self, name: &str, kind: TopicKind) -> Result<Topic, Fault> {
         if let Some(&topic) = self.by_name.get(name) {
             return Ok(topic);
         }

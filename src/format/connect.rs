@@ -46,7 +46,7 @@ pub(crate) struct Schema {
     pub kind: Type,
     pub optional: bool,
     pub name: Option<String>,
-    pub version: Option<u8>,
+    pub version: Option<u32>,
     pub doc: Option<String>,
     pub parameters: Vec<(&'static str, String)>,
     /// The text that a value of this schema has in a JSON record: base64 in quotes for bytes.
@@ -92,7 +92,7 @@ impl Schema {
         Self { optional, ..self }
     }
 
-    pub(crate) fn version(self, version: u8) -> Self {
+    pub(crate) fn version(self, version: u32) -> Self {
         Self { version: Some(version), ..self }
     }
 

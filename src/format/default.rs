@@ -151,7 +151,7 @@ fn day_after(Date { year, month, day }: Date) -> Option<Date> {
 }
 
 /// Rounds half away from zero.
-fn decimal(text: &str, scale: u8) -> Option<Unscaled> {
+pub(super) fn decimal(text: &str, scale: u8) -> Option<Unscaled> {
     let unsigned = text.trim_start_matches(['-', '+']);
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));

@@ -26,6 +26,11 @@ pub(crate) enum EncodeError {
     HiddenKey { column: String },
     #[error("its records would have two fields named `{field}`")]
     FieldTwice { field: String },
+    #[error("{step} cannot be applied: {why}")]
+    Step { step: String, why: String },
+    /// With the scratch's address opened, a retry succeeds.
+    #[error("a record's topic has not been opened")]
+    Unopened,
     #[error(
         "columns `{first}` and `{second}` would both be the field `{field}`, because Avro and \
          Protobuf allow only ASCII letters, digits and `_` in a name"
@@ -80,6 +85,9 @@ impl EncodeError {
             }
             Self::Unfit { why: Unfit::NoHash, .. } => {
                 "choose another algorithm in [[columns.hash]]"
+            }
+            Self::Step { .. } => {
+                "correct that part of the file, or have it pass over this table with `tables` or `exclude_tables`"
             }
             Self::FieldTwice { .. } => {
                 "give the added field another name in [flatten] or [routing]; for two columns, \

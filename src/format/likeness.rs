@@ -4,6 +4,7 @@ use super::codec;
 use super::column::ValueFormat;
 use super::definition::declared_length;
 use super::planner::{Planner, key_columns};
+use super::transform::outline;
 use crate::config::{EnvelopeKind, Mask, Pipeline};
 use crate::model::ColumnType::{Blob, Char, Decimal, Enum, Integer, Set, Text, VarBinary, VarChar};
 use crate::model::{Charsets, Column, ColumnHistory, Table, TableName};
@@ -70,6 +71,11 @@ impl Likeness<'_> {
         let schemas = |table| Planner::new(table, history, config, charsets).key_schemas().ok();
         let has_same_schema =
             || was == is || schemas(old).is_some_and(|it| Some(it) == schemas(new));
+        let [before, after] =
+            [old, new].map(|table| outline(table, history, config).ok().flatten());
+        if let Some((old, new)) = before.zip(after).filter(|(_, new)| new.is_transformed) {
+            return old.key_form == new.key_form;
+        }
         was.iter().map(|column| &column.name).eq(is.iter().map(|column| &column.name))
             && (!config.records.has_maxwell_keys()
                 || was.iter().zip(&is).all(|(was, is)| self.spells_alike(&new.name, was, is)))

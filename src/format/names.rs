@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use crate::config::{Kafka, NameMode, Pipeline, RouteKind, Routing, TopicEscapes, TopicNames};
+use crate::config::{
+    Action, Kafka, NameMode, Pipeline, RouteKind, Routing, TopicEscapes, TopicNames,
+};
 use crate::model::TableName;
 
 const MAX_LENGTH: usize = 249;
@@ -13,6 +15,8 @@ pub(crate) struct Routed {
     pub topic: String,
     /// The topic that it has without `[routing]`.
     pub own_topic: String,
+    /// The one that it has before `[transforms]`.
+    pub(super) before_steps: String,
     /// Whether any rule matched.
     pub is_routed: bool,
     /// What its schemas are named after.
@@ -30,7 +34,10 @@ pub(crate) fn route(config: &Pipeline, table: &TableName) -> Routed {
         TopicNames::DatabaseTable => [prefix, &table.database, &table.table].join(delimiter),
         TopicNames::Table => [prefix, &table.table].join(delimiter),
     };
-    follow(&config.routing, topic_name(&spelled, naming.escapes), Some(&spelled))
+    let mut routed = follow(&config.routing, topic_name(&spelled, naming.escapes), Some(&spelled));
+    routed.topic = through_steps(config, Some(table), &routed.before_steps).0;
+    routed.is_routed |= routed.topic != routed.before_steps;
+    routed
 }
 
 /// What the topics of all tables begin with, unless they are routed.
@@ -38,9 +45,28 @@ pub(crate) fn start_of_topics(Kafka { topic_prefix, naming, .. }: &Kafka) -> Str
     topic_name(&format!("{topic_prefix}{}", naming.delimiter), naming.escapes)
 }
 
-/// Where the records of a side topic go: Connect's routers see those too.
-pub(crate) fn routed_topic(routing: &Routing, topic: &str) -> String {
-    follow(routing, topic.to_owned(), None).topic
+/// Where the records of a side topic go: Connect's routers see those too. `None` if a step
+/// drops them.
+pub(crate) fn routed_topic(config: &Pipeline, topic: &str) -> Option<String> {
+    let (topic, is_dropped) =
+        through_steps(config, None, &follow(&config.routing, topic.to_owned(), None).topic);
+    (!is_dropped).then_some(topic)
+}
+
+/// As far as the steps go by names alone. With whether one drops the records.
+fn through_steps(config: &Pipeline, table: Option<&TableName>, topic: &str) -> (String, bool) {
+    let mut topic = topic.to_owned();
+    for step in config.transforms.steps.iter() {
+        match &step.action {
+            Action::Route(_) | Action::Drop | Action::Outbox(_)
+                if !step.guard.admits(table, &topic, |_| false, false) => {}
+            Action::Route(rewrite) => topic = rewrite.apply(&topic).unwrap_or(topic),
+            Action::Drop => return (topic, true),
+            Action::Outbox(outbox) if table.is_some_and(|table| outbox.has_table(table)) => break,
+            _ => {}
+        }
+    }
+    (topic, false)
 }
 
 /// `spelled` is the name of a table's topic before it was made legal.
@@ -70,6 +96,7 @@ fn follow(routing: &Routing, own_topic: String, spelled: Option<&str>) -> Routed
             routed.key_fields.push((name.clone(), rewritten.unwrap_or(former)));
         }
     }
+    routed.before_steps.clone_from(&routed.topic);
     routed
 }
 

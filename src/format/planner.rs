@@ -7,6 +7,7 @@ use super::column::ValueFormat;
 use super::connect::{Schema, Type};
 use super::error::EncodeError;
 use super::names::{self, Routed};
+use super::transform::{Outline, outline};
 use super::value::{ColumnField, RowWriter};
 use super::{default, definition, envelope, mask, printed};
 use crate::config::{Mask, Pipeline, RecordFormat, RecordSettings, TimeMode, Treatment};
@@ -27,11 +28,21 @@ pub(crate) fn key_columns(table: &Table, settings: &RecordSettings) -> Vec<usize
 }
 
 /// A key that `[records] key_columns` gives need not be unique, and then counts as none.
-pub(crate) fn topic_kind(table: &Table, settings: &RecordSettings) -> TopicKind {
-    match table.is_unique_by(&key_columns(table, settings)) {
-        true => TopicKind::Keyed,
-        false => TopicKind::Keyless,
+pub(crate) fn topic_kind(table: &Table, config: &Pipeline) -> TopicKind {
+    match transformed(table, config) {
+        Some(outline) => outline.kind,
+        None if table.is_unique_by(&key_columns(table, &config.records)) => TopicKind::Keyed,
+        None => TopicKind::Keyless,
     }
+}
+
+/// Whether its records go to the topic that [`names::route`] gives.
+pub(crate) fn has_own_topic(table: &Table, config: &Pipeline) -> bool {
+    transformed(table, config).is_none_or(|outline| !outline.is_scattered && !outline.is_silent)
+}
+
+fn transformed(table: &Table, config: &Pipeline) -> Option<Outline> {
+    outline(table, &ColumnHistory::default(), config).ok().flatten().filter(|it| it.is_transformed)
 }
 
 /// Refuses a key that would show a hidden column. Only a hash both hides it and keeps rows apart.
@@ -65,7 +76,7 @@ pub(super) struct Planner<'a> {
     history: &'a ColumnHistory,
     pub config: &'a Pipeline,
     charsets: &'a Charsets,
-    routed: Routed,
+    pub routed: Routed,
 }
 
 pub(super) type NamedSchemas = Vec<(String, Schema)>;
@@ -82,14 +93,7 @@ impl<'a> Planner<'a> {
 
     /// It has no fields if records have no key.
     pub(super) fn key<C: Codec>(&self) -> Result<RowWriter, EncodeError> {
-        check_key(self.table, self.config, self.history)?;
-        let format = self.config.records.key_format;
-        let positions = key_columns(self.table, &self.config.records);
-        let (fields, mut members) =
-            self.fields(positions, format, true).map_err(|error| match error {
-                EncodeError::NotText { column } => EncodeError::HiddenKey { column },
-                other => other,
-            })?;
+        let (fields, mut members) = self.key_fields()?;
         let mut rest = Vec::new();
         for (name, value) in &self.routed.key_fields {
             let schema = Schema::required(Type::String);
@@ -106,6 +110,27 @@ impl<'a> Planner<'a> {
             envelope::maxwell::name_key(&mut key, &self.table.name);
         }
         Ok(key)
+    }
+
+    pub(super) fn key_fields(&self) -> Result<(Vec<ColumnField>, NamedSchemas), EncodeError> {
+        check_key(self.table, self.config, self.history)?;
+        let positions = key_columns(self.table, &self.config.records);
+        self.fields(positions, self.config.records.key_format, true).map_err(|error| match error {
+            EncodeError::NotText { column } => EncodeError::HiddenKey { column },
+            other => other,
+        })
+    }
+
+    /// The columns that values show in full, as a key would have them.
+    pub(super) fn image_as_key(&self) -> Result<(Vec<ColumnField>, NamedSchemas), EncodeError> {
+        let columns = self.table.columns.iter().enumerate();
+        let whole =
+            columns.filter(|(_, it)| self.treatment(it).visible_of(it) == VisibleChars::ALL);
+        self.fields(
+            whole.map(|(position, _)| position).collect(),
+            self.config.records.key_format,
+            true,
+        )
     }
 
     /// Of the key's columns.

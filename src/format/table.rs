@@ -1,17 +1,22 @@
 //! The plan of one version of a table: which events a change gives, and their keys and headers.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::codec::json::Json;
-use super::codec::{Codec, RegistrySchema, Target, with_codec};
+use super::codec::{Codec, Framing, RegistrySchema, Target, with_codec};
 use super::connect::Schema;
 use super::envelope::{self, ChangeEvent, Envelope, SourceBlock};
 use super::error::EncodeError;
-use super::planner::Planner;
+use super::planner::{Planner, key_columns};
+use super::transform::{Address, Chain, Outline, Transformed};
 use super::value::{ColumnField, RowWriter, Scratch};
 use super::{escape, header, identity, value};
-use crate::config::{Pipeline, RecordFormat};
-use crate::model::{Change, Charsets, ColumnHistory, Operation, Record, Records, Table, Value};
+use crate::config::{Deletes, Pipeline, RecordFormat};
+use crate::model::{
+    Change, Charsets, ColumnHistory, Operation, Record, Records, Table, TopicId, Value,
+};
 
 /// It never changes and knows no topic, so threads can share it and each row can have its own.
 pub(crate) struct TableEncoder {
@@ -21,6 +26,9 @@ pub(crate) struct TableEncoder {
     key: RowWriter,
     key_format: RecordFormat,
     envelope: Box<dyn Envelope>,
+    /// Present if steps change its records. It is then the envelope too.
+    chain: Option<Arc<Chain>>,
+    sends_deletes: bool,
     /// By operation.
     skipped: [bool; Operation::ALL.len()],
     skips_unchanged: bool,
@@ -34,7 +42,26 @@ impl TableEncoder {
         config: &Pipeline,
         charsets: &Charsets,
     ) -> Result<Self, EncodeError> {
+        Self::plan_for(table, history, config, charsets, None)
+    }
+
+    /// With `only`, rows that are routed to another topic give no record.
+    pub(crate) fn plan_for(
+        table: &Table,
+        history: &ColumnHistory,
+        config: &Pipeline,
+        charsets: &Charsets,
+        only: Option<&str>,
+    ) -> Result<Self, EncodeError> {
         let planner = Planner::new(table, history, config, charsets);
+        let chain = Chain::plan(&planner, only)?.map(Arc::new);
+        let sends_deletes = match (&chain, &config.flatten) {
+            (Some(chain), _) => chain.outline.layout.as_ref().is_ok_and(|it| it.sends_deletes),
+            (None, Some(flatten)) => {
+                flatten.deletes != Deletes::Drop && !key_columns(table, &config.records).is_empty()
+            }
+            (None, None) => true,
+        };
         let (key_format, (plan_envelope, _)) =
             (config.records.key_format, envelope::choose(config));
         Ok(Self {
@@ -42,7 +69,12 @@ impl TableEncoder {
             identifying: table.key().map(|(_, positions)| positions).unwrap_or_default(),
             key: with_codec!(key_format, C => planner.key::<C>())?,
             key_format,
-            envelope: plan_envelope(&planner)?,
+            envelope: match &chain {
+                Some(chain) => Box::new(Transformed(Arc::clone(chain))),
+                None => plan_envelope(&planner)?,
+            },
+            chain,
+            sends_deletes: sends_deletes && !config.records.skips(Operation::Delete),
             skipped: Operation::ALL.map(|operation| config.records.skips(operation)),
             skips_unchanged: config.records.skips_unchanged,
         })
@@ -50,6 +82,9 @@ impl TableEncoder {
 
     /// What to register for the key and for the value, where they need a schema's id.
     pub(crate) fn registry_schemas(&self) -> Result<[Option<RegistrySchema>; 2], EncodeError> {
+        if let Some(chain) = &self.chain {
+            return chain.registry_schemas();
+        }
         let has_key = !self.key.fields.is_empty();
         let key = if has_key { self.key.framing.registry_schema.clone()? } else { None };
         Ok([key, self.envelope.columns().framing.registry_schema.clone()?])
@@ -114,6 +149,49 @@ impl TableEncoder {
         !self.key.fields.is_empty()
     }
 
+    /// What steps make of its records, if any do.
+    #[inline]
+    pub(crate) fn outline(&self) -> Option<&Outline> {
+        self.chain.as_ref().map(|chain| &chain.outline)
+    }
+
+    /// Whether a repair can have consumers remove a row.
+    pub(crate) fn sends_deletes(&self) -> bool {
+        self.sends_deletes
+    }
+
+    /// Whether any record goes to the target that comes with each change.
+    pub(crate) fn uses_target(&self) -> bool {
+        self.chain.as_ref().is_none_or(|chain| chain.has_home())
+    }
+
+    /// Answers [`EncodeError::Unopened`]. `limit` is the size that the topic takes.
+    pub(crate) fn open(&self, address: &Address, target: Target, limit: usize) {
+        self.chain.iter().for_each(|chain| chain.open(address, target, limit));
+    }
+
+    /// Those that its rows were found to be routed to since the last call.
+    pub(crate) fn take_topics(&self) -> BTreeSet<String> {
+        self.chain.as_ref().map(|chain| chain.take_topics()).unwrap_or_default()
+    }
+
+    /// Of the topics that were opened so.
+    #[inline]
+    pub(crate) fn least_limit(&self) -> usize {
+        self.chain.as_ref().map_or(usize::MAX, |chain| chain.least_limit())
+    }
+
+    /// With that topic's name.
+    pub(crate) fn limit_of(&self, topic: TopicId) -> Option<(String, usize)> {
+        self.chain.as_ref()?.limit_of(topic)
+    }
+
+    /// Whether only its records can tell if a change takes the place of its row's earlier ones.
+    #[inline]
+    pub(crate) fn drops_changes(&self) -> bool {
+        self.chain.as_ref().is_some_and(|chain| chain.drops_changes) && !self.identifying.is_empty()
+    }
+
     /// Those that a row's image has.
     pub(crate) fn columns(&self) -> impl Iterator<Item = &str> {
         self.envelope.columns().fields.iter().map(|field| field.column.as_str())
@@ -122,14 +200,17 @@ impl TableEncoder {
     /// What each key begins with before its fields, and the names of those that are columns.
     pub(crate) fn key_layout(&self, target: Target) -> (Vec<u8>, Vec<String>) {
         let mut opening = Vec::new();
-        if self.has_key() {
-            self.key.framing.open(target.schema_ids[0], &mut opening);
+        if self.has_key() || self.chain.is_some() {
+            self.key_framing().open(target.schema_ids[0], &mut opening);
         }
         (opening, self.key.fields.iter().map(|field| field.name.clone()).collect())
     }
 
     /// All that a bare key holds besides values.
     pub(crate) fn key_syntax(&self) -> Vec<u8> {
+        if let Some(outline) = self.outline() {
+            return format!("{} {}", self.key_format, outline.key_form).into();
+        }
         let leads = self.key.fields.iter().flat_map(|field| &field.lead);
         let converted = self.key.framing.converts().then(|| self.key_format.to_string());
         let syntax = leads.chain(&self.key.framing.closing).copied();
@@ -145,19 +226,32 @@ impl TableEncoder {
         out: &mut Vec<u8>,
     ) -> Result<(), EncodeError> {
         let start = out.len();
-        for field in &self.key.fields {
-            with_codec!(self.key_format, C => field.write::<C>(row, scratch, out))?;
+        match &self.chain {
+            Some(chain) => chain.write_bare_key(row, scratch, out)?,
+            None => {
+                for field in &self.key.fields {
+                    with_codec!(self.key_format, C => field.write::<C>(row, scratch, out))?;
+                }
+            }
         }
-        self.key.framing.close_bare(start, out);
+        self.key_framing().close_bare(start, out);
         Ok(())
     }
 
     pub(crate) fn bare_key_in<'k>(&self, key: &'k [u8]) -> Option<&'k [u8]> {
-        key.get(self.key.framing.opening_length()..)
+        key.get(self.key_framing().opening_length()..)
+    }
+
+    #[inline]
+    fn key_framing(&self) -> &Framing {
+        self.chain.as_ref().and_then(|chain| chain.key_framing()).unwrap_or(&self.key.framing)
     }
 
     /// The image of a row of which only the key is known, as plain JSON. The rest is null.
     pub(crate) fn key_image(&self, row: &[Value]) -> Result<Vec<u8>, EncodeError> {
+        if let Some(chain) = &self.chain {
+            return chain.key_image(row);
+        }
         let (mut out, mut scratch) = (vec![b'{'], Scratch::default());
         for field in &self.envelope.columns().fields {
             out.extend((out.len() > 1).then_some(b','));
@@ -202,9 +296,10 @@ impl TableEncoder {
                 || field.is_hidden
                     && masked(field, before).is_some_and(|it| Some(it) == masked(field, after))
         };
+        let visible = self.chain.as_ref().map_or(&self.envelope.columns().fields, |it| &it.visible);
         let keys = self.key.fields.iter().map(|field| field.position);
         keys.chain(self.identifying.iter().copied()).all(is_equal)
-            && self.envelope.columns().fields.iter().all(looks_equal)
+            && visible.iter().all(looks_equal)
     }
 
     /// A hash of the row's key that is the same in snapshot and stream. `None` without a key.

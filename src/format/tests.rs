@@ -83,10 +83,10 @@ fn outlines_with(
     let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or(b"-").to_vec()).unwrap();
     let outline = |record: &crate::model::Record| {
         let mut headers: Vec<_> = records.headers(record).collect();
-        assert_eq!(headers.pop(), Some((&b"RetryCount"[..], &b"0"[..])));
+        assert_eq!(headers.pop(), Some((&b"RetryCount"[..], Some(&b"0"[..]))));
         let headers = headers
             .into_iter()
-            .map(|(name, value)| format!("{}={} ", text(Some(name)), text(Some(value))));
+            .map(|(name, value)| format!("{}={} ", text(Some(name)), text(value)));
         let value = text(records.value(record));
         let images = value.split(",\"source\"").next().unwrap();
         format!(

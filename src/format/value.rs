@@ -1,5 +1,7 @@
 //! Writes a row's values, each in its column's format.
 
+use std::sync::Arc;
+
 use super::codec::avro::Avro;
 use super::codec::json::Json;
 use super::codec::{Codec, Framing};
@@ -9,6 +11,7 @@ use super::escape::KEPT_BYTES;
 use super::mask::{ColumnMask, Hashers};
 use super::scalar;
 use super::temporal::{self, Fidelity};
+use super::transform::Address;
 use crate::config::BinaryMode;
 use crate::model::{Unscaled, Value};
 
@@ -17,6 +20,9 @@ use crate::model::{Unscaled, Value};
 pub(crate) struct Scratch {
     converted: String,
     unmasked: Vec<u8>,
+    pub(super) spelled: Vec<u8>,
+    /// What [`EncodeError::Unopened`] is about.
+    pub(crate) unopened: Option<Arc<Address>>,
     hashers: Hashers,
     /// Where each field of the row written last begins, and where the last one ends.
     bounds: Vec<usize>,
@@ -28,7 +34,7 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     #[cold]
-    fn count_zero_date(&mut self, field: usize) {
+    pub(super) fn count_zero_date(&mut self, field: usize) {
         self.zero_dates.resize(self.zero_dates.len().max(field + 1), 0);
         self.zero_dates[field] += 1;
     }

@@ -6,7 +6,7 @@ use super::release::{NARROW_TINYINT, SAY_WHICH};
 use super::text::Text;
 
 const AVRO: &str = "avro";
-const NAME_MODES: [(&str, &str); 3] =
+pub(super) const NAME_MODES: [(&str, &str); 3] =
     [("none", "none"), (AVRO, AVRO), ("avro_unicode", "avro-unicode")];
 const SUBJECTS: [(&str, &str); 3] = [
     ("io.confluent.kafka.serializers.subject.TopicNameStrategy", "topic"),

@@ -199,7 +199,7 @@ const CONVERTERS: MappingRows = &[
 #[rustfmt::skip]
 const TRANSFORMS: MappingRows = &[
     ("transforms transforms.*.type",
-        Becomes("`[flatten]` for `ExtractNewRecordState`; `[[routing.rules]]` for `ByLogicalTableRouter` and `RegexRouter`. Any other must be accepted")),
+        Becomes("`[flatten]` for `ExtractNewRecordState`, `[outbox]` for `EventRouter`, `[[routing.rules]]` for `ByLogicalTableRouter` and `RegexRouter`, and [steps](transforms.md#the-steps) for the others of Connect and Debezium that are listed there. Any other must be accepted")),
     ("transforms.*.delete.tombstone.handling.mode transforms.*.delete.handling.mode transforms.*.drop.tombstones", Becomes("`flatten.deletes`")),
     ("transforms.*.add.fields transforms.*.add.fields.prefix transforms.*.add.headers transforms.*.add.headers.prefix",
         Becomes("`[flatten]` `fields`, `field_prefix`, `headers`, `header_prefix`")),
@@ -207,9 +207,17 @@ const TRANSFORMS: MappingRows = &[
         Becomes("The rule's `regex`, `replacement`, `unique_keys` and `key_field` keys")),
     ("transforms.*.schema.name.adjustment.mode",
         Becomes("The rule's `names`")),
-    ("transforms.*.route.by.field", Differs(&[], "topics are not chosen by a row's values")),
+    ("transforms.*.route.by.field",
+        Becomes("`outbox.route_by`, or a step of the kind `route-by-field`")),
+    ("transforms.*.table.field.event.type transforms.*.tracing.*",
+        Unneeded("it changes nothing in an event")),
+    ("transforms.*.route.topic.* transforms.*.route.tombstone.on.empty.payload transforms.*.table.field.event.* transforms.*.table.fields.additional.placement transforms.*.table.expand.json.payload",
+        Becomes("`[outbox]`, as do the router's other properties")),
+    ("transforms.*.condition transforms.*.topic.expression transforms.*.language transforms.*.null.handling.mode",
+        Becomes("A step's `where` or `topic`, if the Groovy or JavaScript is [simple](transforms.md#from-debezium). Any other is shown, to be rewritten")),
     ("transforms.*.drop.fields.header.name", Differs(&[], "no field would be dropped; see [columns] exclude")),
-    ("transforms.*.predicate", Differs(&[], "the transform would apply to every record")),
+    ("transforms.*.predicate",
+        Differs(&[], "only `ByLogicalTableRouter` cannot have one, and would apply to every topic that it matches")),
     ("transforms.*.drop.fields.* transforms.*.negate predicates predicates.*", Unneeded("only the property that selects it counts")),
     ("transforms.*.cache.size", Unneeded("it only tunes Debezium")),
 ];

@@ -19,10 +19,13 @@ mod kafka_login;
 mod logins;
 mod mappings;
 mod offsets;
+mod outbox;
 mod records;
 mod release;
+mod script;
 mod snapshots;
 mod source;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -1,55 +1,84 @@
-//! Connect's chain of transforms: `[routing]` and `[flatten]`.
+//! Connect's chain of transforms: `[routing]`, `[flatten]`, and the order of the steps.
 
-use super::Translation;
 use super::connector::Support;
 use super::formats::schema_names;
 use super::records::component;
 use super::release::{NEW_DELETES, SAY_WHICH};
+use super::steps::StepWriter;
+use super::{Translation, outbox};
+use crate::config::StepKind;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Transform {
-    Flatten,
     RouteTable,
-    RouteTopic,
+    /// With whether it works on the key.
+    Step(StepKind, bool),
 }
 
-const CLASSES: [(&str, Transform); 5] = [
-    ("io.debezium.transforms.ExtractNewRecordState", Transform::Flatten),
-    ("io.debezium.transforms.UnwrapFromEnvelope", Transform::Flatten),
-    ("io.debezium.transforms.ByLogicalTableRouter", Transform::RouteTable),
-    ("io.debezium.transforms.ToLogicalTopicRouter", Transform::RouteTable),
-    ("org.apache.kafka.connect.transforms.RegexRouter", Transform::RouteTopic),
+const TABLE_ROUTERS: [&str; 2] =
+    ["io.debezium.transforms.ByLogicalTableRouter", "io.debezium.transforms.ToLogicalTopicRouter"];
+const CLASSES: [(&str, StepKind); 15] = [
+    ("io.debezium.transforms.ExtractNewRecordState", StepKind::Flatten),
+    ("io.debezium.transforms.UnwrapFromEnvelope", StepKind::Flatten),
+    ("io.debezium.transforms.outbox.EventRouter", StepKind::Outbox),
+    ("org.apache.kafka.connect.transforms.RegexRouter", StepKind::Route),
+    ("org.apache.kafka.connect.transforms.TimestampRouter", StepKind::RouteByTime),
+    ("org.apache.kafka.connect.transforms.Filter", StepKind::Drop),
+    ("org.apache.kafka.connect.transforms.ValueToKey", StepKind::ValueToKey),
+    ("org.apache.kafka.connect.transforms.InsertHeader", StepKind::InsertHeader),
+    ("org.apache.kafka.connect.transforms.DropHeaders", StepKind::DropHeaders),
+    ("io.debezium.transforms.Filter", StepKind::Filter),
+    ("io.debezium.transforms.ContentBasedRouter", StepKind::RouteByContent),
+    ("io.debezium.transforms.ExtractChangedRecordState", StepKind::ChangedFields),
+    ("io.debezium.transforms.partitions.PartitionRouting", StepKind::Partition),
+    ("io.debezium.transforms.HeaderToValue", StepKind::HeadersToFields),
+    ("io.debezium.transforms.TimezoneConverter", StepKind::ConvertTimezone),
+];
+/// Of Connect's own, those that have a class for keys and one for values.
+const SIDED: [(&str, StepKind); 10] = [
+    ("ExtractField", StepKind::ExtractField),
+    ("ReplaceField", StepKind::ReplaceFields),
+    ("InsertField", StepKind::InsertField),
+    ("MaskField", StepKind::MaskFields),
+    ("Cast", StepKind::Cast),
+    ("TimestampConverter", StepKind::ConvertTimestamp),
+    ("HoistField", StepKind::HoistField),
+    ("Flatten", StepKind::JoinFields),
+    ("SetSchemaMetadata", StepKind::NameSchema),
+    ("HeaderFrom", StepKind::FieldsToHeaders),
 ];
 
+/// What the transforms so far have done.
+#[derive(Default)]
+struct Chain {
+    is_flat: bool,
+    has_outbox: bool,
+    /// Whether any is a step, which comes after all of `[routing]`.
+    has_steps: bool,
+    /// Whether one of those would notice if `[routing]` came before it.
+    minds_routing: bool,
+}
+
 pub(super) fn translate(state: &mut Translation) {
-    let (mut chain, aliases) = (Vec::new(), state.connector.aliases("transforms"));
+    let (mut chain, aliases) = (Chain::default(), state.connector.aliases("transforms"));
+    let sided = SIDED.iter().flat_map(|&(class, kind)| {
+        [("Value", false), ("Key", true)].map(|(side, is_on_key)| {
+            (
+                format!("org.apache.kafka.connect.transforms.{class}${side}"),
+                Transform::Step(kind, is_on_key),
+            )
+        })
+    });
+    let sided = Vec::from_iter(sided);
+    let mut classes = Vec::from_iter(TABLE_ROUTERS.map(|class| (class, Transform::RouteTable)));
+    classes.extend(CLASSES.map(|(class, kind)| (class, Transform::Step(kind, false))));
+    classes.extend(sided.iter().map(|(class, transform)| (class.as_str(), *transform)));
     for path in aliases.iter().map(|alias| format!("transforms.{alias}")) {
-        let Some(transform) = component(state, "transforms", &path, &CLASSES) else { continue };
-        let is_flat = chain.contains(&Transform::Flatten);
-        match transform {
-            Transform::Flatten if is_flat => {
-                state.connector.refuse(&format!("{path}.type"), "all records are flattened alike");
-                state.connector.pass_over(&format!("{path}."), "only the first flattening counts");
-            }
-            Transform::Flatten => flatten(state, &path),
-            Transform::RouteTable => {
-                route_table(state, &path, ["topic.regex", "topic.replacement"]);
-                let (own, general) =
-                    (schema_names(state, &format!("{path}.")), schema_names(state, ""));
-                state
-                    .draft
-                    .set_some("routing.rules.names", Some(own).filter(|&own| own != general));
-            }
-            Transform::RouteTopic => {
-                route(state, &path, ["regex", "replacement"]);
-                state.draft.set("routing.rules.kind", "topic");
-            }
+        match component(state, "transforms", &path, &classes) {
+            Some(Transform::RouteTable) => chain.add_table_router(state, &path),
+            Some(Transform::Step(kind, is_on_key)) => chain.add(state, &path, kind, is_on_key),
+            None => {}
         }
-        chain.push(transform);
-    }
-    let mut flat = chain.iter().skip_while(|&&transform| transform != Transform::Flatten);
-    if flat.any(|&transform| transform == Transform::RouteTable) {
-        state.draft.set("flatten.before_routing", true);
     }
     for rest in state.connector.below("transforms.") {
         if !aliases
@@ -58,6 +87,68 @@ pub(super) fn translate(state: &mut Translation) {
         {
             let why = "`transforms` does not list it, so Connect ignores it too";
             state.connector.judge(&format!("transforms.{rest}"), Support::Unneeded(why.into()));
+        }
+    }
+}
+
+impl Chain {
+    fn add_table_router(&mut self, state: &mut Translation, path: &str) {
+        if self.minds_routing {
+            let why =
+                "it would come before the transforms that precede it, and change what they see";
+            state.connector.refuse(&format!("{path}.type"), why);
+        }
+        route_table(state, path, ["topic.regex", "topic.replacement"]);
+        let (own, general) = (schema_names(state, &format!("{path}.")), schema_names(state, ""));
+        state.draft.set_some("routing.rules.names", Some(own).filter(|&own| own != general));
+        if self.is_flat && !state.draft.has("flatten", "before_routing") {
+            state.draft.set("flatten.before_routing", true);
+        }
+    }
+
+    fn add(&mut self, state: &mut Translation, path: &str, kind: StepKind, is_on_key: bool) {
+        let is_second = match kind {
+            StepKind::Flatten => self.is_flat,
+            StepKind::Outbox => self.has_outbox,
+            _ => false,
+        };
+        if is_second {
+            state
+                .connector
+                .refuse(&format!("{path}.type"), format!("a pipeline has only one [{kind}]"));
+            return state
+                .connector
+                .pass_over(&format!("{path}."), "only the first of its kind counts");
+        }
+        let mut steps = StepWriter::new(state, path, is_on_key);
+        // Without a step of their own, the sections apply first, and to every record.
+        let is_step =
+            self.has_steps || steps.has_predicate() || kind == StepKind::Outbox && self.is_flat;
+        match kind {
+            StepKind::Route if !is_step => {
+                route(state, path, ["regex", "replacement"]);
+                return state.draft.set("routing.rules.kind", "topic");
+            }
+            StepKind::Flatten | StepKind::Outbox if !is_step => {}
+            _ => steps.write(kind, !self.is_flat),
+        }
+        let routes = kind == StepKind::Flatten
+            && steps.state.connector.has(&format!("{path}.route.by.field"));
+        if routes {
+            steps.write(StepKind::RouteByField, false);
+        }
+        self.has_steps |= is_step || routes || kind != StepKind::Flatten;
+        self.minds_routing |= steps.looks_at_topic()
+            || is_on_key
+            || routes
+            || kind.routes()
+            || kind == StepKind::ValueToKey;
+        self.is_flat |= kind == StepKind::Flatten;
+        self.has_outbox |= kind == StepKind::Outbox;
+        match kind {
+            StepKind::Flatten => flatten(state, path),
+            StepKind::Outbox => outbox::translate(state, path),
+            _ => {}
         }
     }
 }

@@ -48,7 +48,9 @@ pub(crate) use progress::{
     Control, DeclaredType, DeclaredTypes, IndexVersion, KeyLiterals, KeyRange, Progress, Purpose,
     Request, Scan,
 };
-pub(crate) use records::{Mark, Operation, REPAIR_CAUSE, Record, Records, TopicId, TopicKind};
+pub(crate) use records::{
+    Mark, Operation, Placement, REPAIR_CAUSE, Record, Records, TopicId, TopicKind,
+};
 pub(crate) use stale::{RepairCause, Shortfall, Stale, Staleness, Unlogged};
 pub(crate) use start::{ExpectedTransaction, Start};
 pub(crate) use table::*;

@@ -12,6 +12,8 @@ use super::{RepairCause, Shortfall, Stale, Staleness, TableName};
 /// Among the dropped columns it stands for every name, and so for more than are worth storing.
 const ANY_COLUMN: &str = "";
 const MOST_DROPPED_COLUMNS: usize = 64;
+/// Of one table. They are stored with each chunk of its scans, and each costs a repair a scan.
+const MOST_TOPICS: usize = 1000;
 
 /// Every captured table has one, so a table without one has only now come to be captured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +42,9 @@ pub(crate) struct Progress {
     /// Another table has written to its topic with records that cannot be told from its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shares_keys: bool,
+    /// Those that its rows were routed to by their values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub topics: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub shortfall: Option<Shortfall>,
 }
@@ -65,6 +70,15 @@ impl Progress {
     /// A pause does not hold up a repair, which may be that very scan or wait behind it.
     pub(crate) fn is_paused(&self) -> bool {
         self.scans.first().is_some_and(|scan| scan.is_paused) && self.staleness().stale.is_none()
+    }
+
+    pub(crate) fn note_topic(&mut self, topic: String) {
+        self.topics.extend((!self.has_too_many_topics()).then_some(topic));
+    }
+
+    /// Then `topics` lacks some.
+    pub(crate) fn has_too_many_topics(&self) -> bool {
+        self.topics.len() > MOST_TOPICS
     }
 
     pub(crate) fn staleness(&self) -> Staleness {
@@ -132,7 +146,9 @@ impl Scan {
     }
 
     pub(crate) fn has_begun(&self) -> bool {
-        self.order.is_some() || self.rows > 0 || self.stale.iter().any(|it| it.began_at.is_some())
+        self.order.is_some()
+            || self.rows > 0
+            || self.stale.iter().any(|it| it.began_at.is_some() || it.topics_left.is_some())
     }
 
     pub(crate) fn is_audit(&self) -> bool {

@@ -19,6 +19,8 @@ pub(crate) enum TopicKind {
     /// Notices or dead letters.
     Side,
     Index,
+    /// The events of an outbox, of which none replaces another.
+    Events,
 }
 
 /// What a record reports.
@@ -73,12 +75,21 @@ impl Record {
     }
 }
 
+/// Where a record is to go in its topic, and its time. Each is the producer's choice if it is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Placement {
+    pub partition: Option<u32>,
+    /// In milliseconds since 1970, and never negative.
+    pub timestamp: Option<i64>,
+}
+
 /// Writers append to `bytes`, then describe what they wrote in `headers` and `list`.
 /// Records may share bytes, as a delete and its tombstone share their key.
 #[derive(Debug, Default)]
 pub(crate) struct Records {
     pub bytes: Vec<u8>,
-    /// Name and value, as ranges of `bytes`.
+    /// Name and value, as ranges of `bytes`. A null value ends before it starts. A record's first
+    /// may have no name, and is then its [`Placement`], so that other records need no room for one.
     pub headers: Vec<(Range<usize>, Range<usize>)>,
     pub list: Vec<Record>,
 }
@@ -101,12 +112,41 @@ impl Records {
     }
 
     /// With the `RetryCount` that every record about a row carries.
-    pub(crate) fn headers(&self, record: &Record) -> impl Iterator<Item = (&[u8], &[u8])> + Clone {
-        let retry_count = (&b"RetryCount"[..], &b"0"[..]);
+    pub(crate) fn headers(
+        &self,
+        record: &Record,
+    ) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> + Clone {
+        let retry_count = (&b"RetryCount"[..], Some(&b"0"[..]));
         self.headers[record.headers.clone()]
             .iter()
-            .map(|(name, value)| (&self.bytes[name.clone()], &self.bytes[value.clone()]))
+            .filter(|(name, _)| !name.is_empty())
+            .map(|(name, value)| (&self.bytes[name.clone()], self.bytes.get(value.clone())))
             .chain((record.operation != Operation::Notice).then_some(retry_count))
+    }
+
+    #[inline]
+    pub(crate) fn placement(&self, record: &Record) -> Placement {
+        let first =
+            self.headers[record.headers.clone()].first().filter(|(name, _)| name.is_empty());
+        let Some((_, value)) = first else { return Placement::default() };
+        let [partition, timestamp] =
+            [0, 1].map(|at| i64::from_le_bytes(self.bytes[value.clone()].as_chunks().0[at]));
+        Placement {
+            partition: partition.try_into().ok(),
+            timestamp: (timestamp >= 0).then_some(timestamp),
+        }
+    }
+
+    /// To be called before the record's headers are pushed.
+    pub(crate) fn push_placement(&mut self, Placement { partition, timestamp }: Placement) {
+        let numbers =
+            [partition.map(i64::from), timestamp].map(|it| it.unwrap_or(-1).to_le_bytes());
+        let value = self.write(numbers.as_flattened());
+        self.headers.push((value.start..value.start, value));
+    }
+
+    pub(crate) fn push_header(&mut self, name: Range<usize>, value: Option<Range<usize>>) {
+        self.headers.push((name.clone(), value.unwrap_or(name.end..name.start)));
     }
 
     pub(crate) fn mark(&self) -> Mark {

@@ -75,12 +75,29 @@ pub(crate) struct Stale {
     /// The partition and offset up to which the keys that the scan did not meet were dealt with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deleted_until: Option<(i32, i64)>,
+    /// Of a table whose rows are routed by their values: the topic whose turn it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub topic: Option<String>,
+    /// Those that follow it, from the last to the next. Absent during the first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub topics_left: Option<Vec<String>>,
 }
 
 impl Stale {
     pub(crate) fn new(cause: RepairCause, unlogged: Unlogged, since: u64) -> Self {
-        let (is_sole_writer, sends_all, began_at, deleted_until) = Default::default();
-        Self { cause, since, unlogged, is_sole_writer, sends_all, began_at, deleted_until }
+        let (is_sole_writer, sends_all, began_at, deleted_until, topic, topics_left) =
+            Default::default();
+        Self {
+            cause,
+            since,
+            unlogged,
+            is_sole_writer,
+            sends_all,
+            began_at,
+            deleted_until,
+            topic,
+            topics_left,
+        }
     }
 
     /// Nothing is known against the topic.
@@ -117,6 +134,10 @@ pub(crate) enum Shortfall {
     Exposed(u64),
     /// Its records have neither a key nor the row that they replace.
     FlattenedWithoutKey,
+    /// After `[transforms]`, a key's last record does not stand for one row.
+    Transformed,
+    /// The log lacks changes of an outbox.
+    Outbox,
 }
 
 impl Shortfall {
@@ -159,6 +180,24 @@ impl Shortfall {
                     counted(rows, "row")
                 ),
                 "stop the pipeline, delete the table's topic, empty its consumers, and start again",
+            ),
+            Self::Transformed => Fault::refused(
+                format!(
+                    "the topics of {table} may differ from it, and [transforms] keeps them from being repaired"
+                ),
+                format!(
+                    "`binwake verify FILE {0}` gives the reason. `binwake snapshot FILE {0}` sends all its rows again, but deletes none",
+                    table.argument()
+                ),
+            ),
+            Self::Outbox => Fault::refused(
+                format!(
+                    "the log may lack events of the outbox {table}, and no repair sends an event"
+                ),
+                format!(
+                    "find the rows that consumers lack, and send them with `binwake snapshot FILE {} --where CONDITION`",
+                    table.argument()
+                ),
             ),
             Self::FlattenedWithoutKey => Fault::refused(
                 format!(

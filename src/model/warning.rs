@@ -25,6 +25,7 @@ pub(crate) enum Warning {
     TableGone,
     TableSwapped,
     TopicDeleted,
+    Transform,
     Truncate,
     ValuesChanged,
     ZeroDate,

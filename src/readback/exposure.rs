@@ -64,6 +64,7 @@ impl Exposure {
         config: &Pipeline,
     ) -> Self {
         let (rules, records) = (config.columns.clone(), &config.records);
+        let renamed = format::field_names(table, config);
         let columns = table.columns.iter().map(|column| {
             let name = &column.name;
             let treatment = rules.treatment(&table.name, name, history.former(name));
@@ -78,7 +79,10 @@ impl Exposure {
             };
             let since = history.of(name).map_or(0, |past| past.hidden_since);
             (
-                format::field_in(records.format, records, name),
+                renamed
+                    .get(name)
+                    .cloned()
+                    .unwrap_or_else(|| format::field_in(records.format, records, name)),
                 FieldLimit::of(treatment, shown, since),
             )
         });

@@ -11,7 +11,7 @@ use super::authorship::Traces;
 use super::envelopes::EnvelopeReader;
 use super::members::{is_named, is_text, member, members, unescaped};
 use crate::config::{Pipeline, RecordFormat};
-use crate::format::{self, TableEncoder, Target};
+use crate::format::{self, RowLayout, RowPlace, TableEncoder, Target};
 use crate::model::{Progress, Table, TableName};
 use crate::schema::{Era, Lineage};
 
@@ -76,6 +76,20 @@ impl<'a> Images<'a> {
         }
         unreadable
     }
+
+    /// Of a value that steps have given another form than the envelope.
+    pub(crate) fn at(value: Option<&'a [u8]>, place: &RowPlace) -> Self {
+        let find = |path: &[String]| {
+            path.iter().try_fold(value?, |object, name| {
+                Some(members(object).find(|it| is_named(it.0, name))?.1)
+            })
+        };
+        let row = find(&place.path).or(value).filter(|&row| row != b"null");
+        match place.deleted.as_ref().is_some_and(|(path, mark)| find(path) == Some(mark)) {
+            true => Self { before: row, after: None },
+            false => Self { before: None, after: row },
+        }
+    }
 }
 
 /// The columns whose old values an ALTER has left in the topic by right.
@@ -118,10 +132,20 @@ pub(crate) struct RecordReader {
     pub is_flat: bool,
     pub envelope: EnvelopeReader,
     has_string_keys: bool,
+    /// Of a flat value that steps have made.
+    place: Option<RowPlace>,
+    pub sends_deletes: bool,
+    /// Steps have made a single value of its key.
+    has_bare_key: bool,
+    has_json_key: bool,
     /// What its keys begin with before their fields, and those. No field if it has no key.
     key: (Vec<u8>, Vec<String>),
     /// Each with what its values' hashes are multiplied by, which is 0 if it is not compared.
     fields: Vec<(String, u128)>,
+}
+
+fn factor_of(field: &str) -> u128 {
+    XxHash3_128::oneshot(field.as_bytes()) | 1
 }
 
 impl RecordReader {
@@ -135,7 +159,7 @@ impl RecordReader {
         let (route, records) = (format::route(config, table), &config.records);
         let field = |column: &str| {
             let name = format::field_in(records.format, records, column);
-            let factor = XxHash3_128::oneshot(name.as_bytes()) | 1;
+            let factor = factor_of(&name);
             (name, if uncompared.contains(column) { 0 } else { factor })
         };
         let (opening, mut key_fields) = encoder.key_layout(target);
@@ -145,12 +169,16 @@ impl RecordReader {
             }
             key_fields.extend(route.key_fields.iter().map(|(name, _)| name.clone()));
         }
-        Self {
+        let reader = Self {
+            place: None,
+            sends_deletes: encoder.sends_deletes(),
+            has_bare_key: false,
+            has_json_key: records.key_format == RecordFormat::Json,
             topic: route.topic,
             table: table.clone(),
             prefix: config.kafka.topic_prefix.clone(),
             is_routed: route.is_routed,
-            may_share_topic: !config.routing.rules.is_empty(),
+            may_share_topic: config.may_route(),
             others_marks: (config.routing.rules.iter().filter(|_| !route.is_routed))
                 .filter_map(|rule| Some(rule.key_field.as_ref()?.0.clone()))
                 .collect(),
@@ -161,17 +189,40 @@ impl RecordReader {
             has_string_keys: records.key_format == RecordFormat::String,
             key: (opening, key_fields),
             fields: encoder.columns().map(field).collect(),
+        };
+        match encoder.outline().map(|outline| &outline.layout) {
+            Some(Ok(layout)) => reader.through(layout, uncompared),
+            _ => reader,
+        }
+    }
+
+    fn through(self, layout: &RowLayout, uncompared: &BTreeSet<String>) -> Self {
+        let field = |(name, columns): &(String, Vec<String>)| {
+            (
+                name.clone(),
+                if columns.iter().any(|it| uncompared.contains(it)) { 0 } else { factor_of(name) },
+            )
+        };
+        Self {
+            is_flat: layout.place.is_some(),
+            place: layout.place.clone(),
+            has_bare_key: layout.key_fields.is_empty(),
+            key: (self.key.0, layout.key_fields.clone()),
+            fields: layout.fields.iter().map(field).collect(),
+            ..self
         }
     }
 
     pub(crate) fn has_key(&self) -> bool {
-        !self.key.1.is_empty()
+        !self.key.1.is_empty() || self.has_bare_key
     }
 
     /// Whether a row of the table as it is now could have this key.
     pub(crate) fn is_present_key(&self, raw: Option<&[u8]>) -> bool {
         let ((opening, fields), Some(raw)) = (&self.key, raw) else { return !self.has_key() };
-        if self.has_string_keys && !opening.is_empty() && raw.starts_with(opening) {
+        if self.has_bare_key && self.has_json_key {
+            return !raw.starts_with(b"{");
+        } else if self.has_string_keys && !opening.is_empty() && raw.starts_with(opening) {
             // A text may look like further fields, but hardly like the table's own.
             let is_known = |name: &&[u8]| {
                 let mut known = fields.iter().chain(self.fields.iter().map(|(field, _)| field));
@@ -180,7 +231,7 @@ impl RecordReader {
             let json = format::string_key_as_json(raw);
             let names = members(&json).map(|(name, _)| name).filter(is_known);
             return names.map(unescaped).eq(fields.iter().map(String::as_str));
-        } else if !opening.is_empty() {
+        } else if !opening.is_empty() || self.has_bare_key {
             return raw.starts_with(opening);
         }
         let mut names = members(raw).map(|(name, _)| name);
@@ -190,7 +241,10 @@ impl RecordReader {
     }
 
     pub(crate) fn images<'a>(&self, value: Option<&'a [u8]>) -> Images<'a> {
-        Images::of(value, self.is_flat)
+        match &self.place {
+            Some(place) => Images::at(value, place),
+            None => Images::of(value, self.is_flat),
+        }
     }
 
     pub(crate) fn is_truncate(&self, record: &TopicRecord<'_>) -> bool {

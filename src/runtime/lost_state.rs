@@ -91,7 +91,7 @@ fn begins_afresh(config: &Pipeline, destination: &Destination) -> Result<bool, F
     let reads_all_rows = config.snapshot.mode != SnapshotMode::Never && config.start.is_none();
     let prefix = crate::format::start_of_topics(&config.kafka);
     Ok(reads_all_rows
-        && config.routing.rules.is_empty()
+        && !config.may_route()
         && !destination.with_metadata(|it| it.has_topic_under(&prefix))?)
 }
 

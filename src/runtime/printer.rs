@@ -57,7 +57,7 @@ fn write_line(
         out.extend_from_slice(if index == 0 { b"" } else { b"," });
         serde_json::to_writer(&mut *out, &String::from_utf8_lossy(name))?;
         out.push(b':');
-        serde_json::to_writer(&mut *out, &String::from_utf8_lossy(value))?;
+        serde_json::to_writer(&mut *out, &value.map(String::from_utf8_lossy))?;
     }
     out.write_all(b"}}\n")
 }

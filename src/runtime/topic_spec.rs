@@ -31,14 +31,18 @@ pub(crate) fn topic_spec(kafka: &Kafka, topic: &str, kind: TopicKind) -> TopicSp
         // It may be large, and each cleaning writes all of it again.
         return StateTopic::spec_with_dirty_ratio(kafka.replication, "0.3");
     }
-    let (group, config) = (kafka.group_of(topic), kafka.config_of(topic));
+    let (group, mut config) = (kafka.group_of(topic), kafka.config_of(topic).clone());
+    // That policy is meant for tables, and would remove all but each key's last event.
+    if kind == TopicKind::Events && config.get(POLICY) == kafka.topic_config.get(POLICY) {
+        config.remove(POLICY);
+    }
     let partitions = group.and_then(|it| it.partitions);
     TopicSpec {
         partitions: partitions.unwrap_or(kafka.partitions),
         may_have_fewer: !kafka.has_chosen_partitions && partitions.is_none(),
         replication: group.and_then(|it| it.replication).or(kafka.replication),
-        config: config.clone(),
-        wishes: Vec::from_iter(retention(config, kind)),
+        wishes: Vec::from_iter(retention(&config, kind)),
+        config,
     }
 }
 
@@ -60,11 +64,12 @@ fn retention(topic_config: &Settings, kind: TopicKind) -> Option<Wish> {
     let options: &[&[_]] = match (kind, policy) {
         (TopicKind::Keyed, Some(policy)) if policy.contains("compact") => &[&[lag]],
         (TopicKind::Side | TopicKind::Index, _) | (_, Some(_)) => return None,
+        (TopicKind::Events, None) if has_retention => &[&[(POLICY, "delete")]],
         _ if has_retention => return None,
         (TopicKind::Keyed, None) if !is_tiered => {
             &[&[compact, lag], &[compact, lag, UNTIERED], KEEP_ALL[0], KEEP_ALL[1], &[compact]]
         }
-        (TopicKind::Keyed | TopicKind::Keyless, None) => &KEEP_ALL,
+        (TopicKind::Keyed | TopicKind::Keyless | TopicKind::Events, None) => &KEEP_ALL,
     };
     let mut wish = Wish::new(Need::Retention, options);
     wish.options.iter_mut().for_each(|it| it.retain(|name, _| !topic_config.contains_key(name)));

@@ -117,6 +117,8 @@ impl ShortfallView {
             Shortfall::Kept(_) => "kept",
             Shortfall::Exposed(_) => "exposed",
             Shortfall::FlattenedWithoutKey => "flattened_without_key",
+            Shortfall::Transformed => "transformed",
+            Shortfall::Outbox => "outbox",
         };
         let fault = shortfall.explain(table);
         let fix = with_arguments(&fault.fix, arguments);

@@ -1,12 +1,12 @@
 //! One table under comparison: its key and lineage, and what has been learnt of it so far.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::layout::Layouts;
 use super::report::TableReport;
-use super::shape::key_names;
+use super::shape::{keeps_deleted_rows, key_names};
 use crate::config::Pipeline;
-use crate::format::{self, Routed};
+use crate::format::{self, Outline, Routed};
 use crate::kafka::TopicScan;
 use crate::model::{Column, ColumnHistory, Progress, RepairCause, Table, TableName, VisibleChars};
 use crate::readback::{Exposure, members, object, uncompared_columns, unescaped};
@@ -26,10 +26,17 @@ pub(super) struct TableAudit {
     hidden: Vec<String>,
     /// Its keys name their table, and their columns in lower case.
     has_maxwell_keys: bool,
+    /// Steps have made its present keys of columns that are not hidden.
+    has_open_key: bool,
     /// The fields that routing adds to its keys.
     marks: Vec<String>,
     pub exposure: Exposure,
     pub is_routed: bool,
+    pub is_transformed: bool,
+    /// By column, the field that steps have made of it.
+    renamed: HashMap<String, String>,
+    /// By design.
+    pub keeps_deleted_rows: bool,
     /// Whether a key in its topic may be that of another captured table's row.
     pub shares_keys: bool,
     /// The last one in its topic.
@@ -104,9 +111,10 @@ impl TableAudit {
         (lineage, history): (&Lineage, &ColumnHistory),
         progress: Option<&Progress>,
         config: &Pipeline,
-        route: &Routed,
+        (route, outline): (&Routed, Option<&Outline>),
     ) -> Self {
         let (records, topic) = (&config.records, route.topic.clone());
+        let layout = outline.and_then(|it| it.layout.as_ref().ok());
         let treatment =
             |it: &Column| config.columns.treatment(&table.name, &it.name, history.former(&it.name));
         let hidden =
@@ -116,8 +124,8 @@ impl TableAudit {
         let field = |name: &String| format::field_in(records.format, records, name);
         let sent = table.columns.iter().filter(|it| !treatment(it).is_left_out);
         let sent = BTreeSet::from_iter(sent.map(|it| field(&it.name)));
-        let spared = uncompared_columns(table, Some(lineage), progress, config);
-        let spared = spared.iter().map(field).filter(|name| sent.contains(name)).collect();
+        let uncompared = uncompared_columns(table, Some(lineage), progress, config);
+        let spared = uncompared.iter().map(field).filter(|name| sent.contains(name)).collect();
         let mut audit = Self {
             name: name.clone(),
             spelling: table.name.clone(),
@@ -132,6 +140,8 @@ impl TableAudit {
             marks: route.key_fields.iter().map(|(name, _)| name.clone()).collect(),
             exposure: Exposure::new(table, history, lineage.present(), config),
             is_routed: route.is_routed,
+            is_transformed: outline.is_some(),
+            keeps_deleted_rows: keeps_deleted_rows(config, layout),
             era: lineage.present(),
             layouts: Layouts::new(sent, spared),
             columns: column_names(table),
@@ -145,12 +155,42 @@ impl TableAudit {
             },
             ..Self::default()
         };
+        if let Some((outline, layout)) = outline.zip(layout) {
+            let fields = layout.fields.iter();
+            let spared = fields
+                .clone()
+                .filter(|(_, columns)| columns.iter().any(|it| uncompared.contains(it)));
+            let name = |(name, _): &(String, _)| name.clone();
+            audit.layouts =
+                Layouts::new(fields.clone().map(name).collect(), spared.map(name).collect());
+            audit.renamed = format::field_names(table, config);
+            audit.renamed.extend(
+                fields
+                    .filter(|(_, columns)| columns.len() == 1)
+                    .map(|(name, columns)| (columns[0].clone(), name.clone())),
+            );
+            audit.key_fields =
+                layout.key_fields[..layout.key_fields.len() - audit.marks.len()].into();
+            let mut in_key = outline.key_columns.iter().flatten().map(|&at| &table.columns[at]);
+            if in_key.any(|it| treatment(it).visible_of(it) < VisibleChars::ALL) {
+                audit.hidden.extend(audit.key_fields.clone());
+            } else {
+                audit.has_open_key = true;
+            }
+            if audit.key.is_empty() {
+                audit.key.extend(
+                    outline.key_columns.iter().flatten().map(|&at| field(&table.columns[at].name)),
+                );
+            }
+        }
         audit.take_lineage(lineage, config);
         audit
     }
 
     pub(super) fn take_lineage(&mut self, lineage: &Lineage, Pipeline { records, .. }: &Pipeline) {
-        self.lineage = lineage.respelled(|name| format::field_in(records.format, records, name));
+        let field = |name: &str| format::field_in(records.format, records, name);
+        self.lineage = lineage
+            .respelled(|name| self.renamed.get(name).cloned().unwrap_or_else(|| field(name)));
     }
 
     /// For DDL since the checkpoint.
@@ -160,11 +200,12 @@ impl TableAudit {
     }
 
     /// The key for a report, without what routing has added, and without the values that
-    /// `[columns]` keeps out of records.
-    pub(super) fn shown_key(&self, key: &[u8], config: &Pipeline) -> Vec<u8> {
+    /// `[columns]` keeps out of records. An extra key may be made of any column.
+    pub(super) fn shown_key(&self, (key, is_of_row): (&[u8], bool), config: &Pipeline) -> Vec<u8> {
         const STAND_IN: &[u8] = br#""<hidden>""#;
         if members(key).next().is_none() {
-            return if self.hidden.is_empty() { key.into() } else { STAND_IN.into() };
+            let is_open = self.hidden.is_empty() || self.has_open_key && is_of_row;
+            return if is_open { key.into() } else { STAND_IN.into() };
         }
         let is_hidden = |name: &str| match self.key_fields.iter().any(|field| field == name) {
             true => self.hidden.iter().any(|field| field == name),
@@ -218,9 +259,10 @@ impl TableAudit {
         self.awaits_cascade || self.has_unlogged_change || self.has_counted_columns_in_flight()
     }
 
-    /// Whether rows without a key are counted by other columns now than at the checkpoint.
+    /// Whether rows have other columns now than at the checkpoint, where they are counted by all
+    /// of them, or where steps may have left no sign of a row's age.
     pub(super) fn has_counted_columns_in_flight(&self) -> bool {
-        self.key.is_empty()
+        (self.key.is_empty() || self.is_transformed)
             && (self.lineage.present() != self.era
                 || self.later.as_ref().is_some_and(|(_, columns)| *columns != self.columns))
     }

@@ -1,11 +1,13 @@
 //! Chooses the tables to compare.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::audit::TableAudit;
 use super::classifier::CapturedTable;
-use super::report::TableReport;
+use super::report::{ReportNote, TableReport};
 use super::shape;
 use crate::config::{Pipeline, SnapshotMode, TableFilter};
-use crate::format::route;
+use crate::format::{self, route};
 use crate::hiding::Hiding;
 use crate::metrics::Metrics;
 use crate::model::{Fault, Position, Progress, Purpose, TableName};
@@ -13,8 +15,11 @@ use crate::runtime::open_source;
 use crate::schema::Entry;
 use crate::state::State;
 
+/// By table, the topics that its rows are routed to by their values.
+pub(super) type RowTopics = BTreeMap<TableName, BTreeSet<String>>;
+
 pub(super) struct ChosenTables {
-    /// Never empty.
+    /// Never empty. One for each topic of each table.
     pub audits: Vec<TableAudit>,
     /// Every captured table, since one that was not asked for may share a topic with one that was.
     pub members: Vec<CapturedTable>,
@@ -39,6 +44,7 @@ pub(super) async fn choose(
     config: &Pipeline,
     state: &State,
     patterns: &[TableFilter],
+    row_topics: &RowTopics,
 ) -> Result<ChosenTables, Fault> {
     let position = state.checkpoint.as_ref().map(|checkpoint| &checkpoint.position);
     let mut inspector = open_source(config, &Metrics::default(), position).await?.inspector;
@@ -65,14 +71,47 @@ pub(super) async fn choose(
             "check the name, [capture] tables and exclude_tables, and that the account has SELECT on it",
         ));
     }
-    let member = |&(name, entry): &(&TableName, &Entry)| {
-        let name = entry.known().map_or(name, |table| &table.name).clone();
-        CapturedTable { route: route(config, &name), name, audit: None }
-    };
-    let mut members: Vec<_> = tables.iter().map(member).collect();
     let (progress, mut kept) = (state.progress(), state.kept());
+    let (mut members, mut subjects) = (Vec::new(), Vec::new());
+    for (name, entry) in tables {
+        let table = stored.get(name).and_then(Entry::known).or(entry.known());
+        let outline = table
+            .and_then(|it| format::outline(it, &hiding.history(name, &stored), config).ok()?);
+        let outline = outline.filter(|it| it.is_transformed);
+        let layout = outline.as_ref().and_then(|it| it.layout.as_ref().ok());
+        let place = layout.and_then(|it| it.place.clone());
+        let is_flat = if outline.is_some() {
+            layout.is_none() || place.is_some()
+        } else {
+            config.flatten.is_some()
+        };
+        let spelling = entry.known().map_or(name, |table| &table.name);
+        let own = route(config, spelling);
+        let mut all = Progress { topics: [own.topic.clone()].into(), ..Progress::default() };
+        let is_scattered = layout.and(outline.as_ref()).is_some_and(|it| it.is_scattered);
+        if is_scattered {
+            let known =
+                progress.get(name).map(|it| &it.topics).into_iter().chain(row_topics.get(name));
+            known.flatten().for_each(|topic| all.note_topic(topic.clone()));
+        }
+        let has_too_many_topics = all.has_too_many_topics();
+        for topic in if has_too_many_topics { [own.topic.clone()].into() } else { all.topics } {
+            let mut route = own.clone();
+            (route.topic, route.is_routed) = (topic, own.is_routed || is_scattered);
+            members.push(CapturedTable {
+                route,
+                name: spelling.clone(),
+                is_flat,
+                place: place.clone(),
+                audit: None,
+            });
+            subjects.push((name, entry, outline.clone(), has_too_many_topics));
+        }
+    }
     let (mut audits, mut uncompared) = (Vec::new(), Vec::new());
-    for (at, (name, entry)) in tables.into_iter().enumerate() {
+    for (at, (name, entry, outline, has_too_many_topics)) in subjects.into_iter().enumerate() {
+        let (outline, is_scattered) =
+            (outline.as_ref(), outline.as_ref().is_some_and(|it| it.is_scattered));
         if !patterns.is_empty() && !patterns.iter().any(|it| it.matches(name, ignores_case)) {
             continue;
         }
@@ -85,12 +124,24 @@ pub(super) async fn choose(
         };
         let lineage = stored.lineage(name).cloned().unwrap_or_default();
         let (history, route) = (hiding.history(name, &stored), &members[at].route);
-        let mut audit =
-            TableAudit::new((name, table), (&lineage, &history), progress.get(name), config, route);
+        let mut audit = TableAudit::new(
+            (name, table),
+            (&lineage, &history),
+            progress.get(name),
+            config,
+            (route, outline),
+        );
         let alike = members.iter().filter(|it| it.route.topic == route.topic);
         let alike = alike.filter(|it| it.route.key_fields == route.key_fields);
-        audit.shares_keys = !config.routing.rules.is_empty() && alike.count() > 1;
-        if let Some(note) = shape::obstacle(table, config, audit.shares_keys) {
+        audit.shares_keys = config.may_route() && alike.count() > 1;
+        let too_many = || ReportNote {
+            about: "transformed",
+            text: "its rows are routed to too many topics".into(),
+        };
+        let obstacle = shape::obstacle((table, outline), config, audit.shares_keys);
+        audit.report.is_of_one_topic =
+            is_scattered && !has_too_many_topics && outline.is_some_and(|it| it.layout.is_ok());
+        if let Some(note) = obstacle.or_else(|| has_too_many_topics.then(too_many)) {
             audit.report.notes.push(note);
             uncompared.push(TableReport { compared: false, ..audit.report });
             continue;
@@ -105,6 +156,8 @@ pub(super) async fn choose(
             request.purpose == Purpose::Repair && (request.table == *name || request.is_for_all())
         });
         if config.repair.keeps_rows(name, ignores_case) {
+            // A repair of several topics then deletes nothing.
+            audit.keeps_deleted_rows |= is_scattered;
             audit.kept_until = kept.remove(name).unwrap_or_default();
         }
         (members[at].name, members[at].audit) = (table.name.clone(), Some(audits.len() as u32));

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use twox_hash::XxHash3_128;
 
 use crate::config::Pipeline;
-use crate::format::Routed;
+use crate::format::{Routed, RowPlace};
 use crate::model::{Fault, Framed, TableName};
 use crate::readback::{Images, is_text, member, members};
 use crate::registry::Unpacker;
@@ -17,6 +17,10 @@ use crate::registry::Unpacker;
 pub(super) struct CapturedTable {
     pub name: TableName,
     pub route: Routed,
+    /// Whether its values are not Debezium's envelope.
+    pub is_flat: bool,
+    /// Of a flat value that steps have made.
+    pub place: Option<RowPlace>,
     /// Absent if it is not being compared.
     pub audit: Option<u32>,
 }
@@ -67,7 +71,6 @@ pub(super) struct Classifier {
     pub unpacker: Unpacker,
     by_topic: HashMap<String, Vec<CapturedTable>>,
     prefix: String,
-    is_flat: bool,
     /// By partition, the key of the last record if that was a delete, and its member.
     just_deleted: HashMap<i32, (Vec<u8>, Option<usize>)>,
 }
@@ -78,8 +81,8 @@ impl Classifier {
         for member in members {
             by_topic.entry(member.route.topic.clone()).or_default().push(member.clone());
         }
-        let (prefix, is_flat) = (config.kafka.topic_prefix.clone(), config.flatten.is_some());
-        Self { unpacker, by_topic, prefix, is_flat, just_deleted: HashMap::default() }
+        let prefix = config.kafka.topic_prefix.clone();
+        Self { unpacker, by_topic, prefix, just_deleted: HashMap::default() }
     }
 
     /// To be called before each reading of a topic.
@@ -97,10 +100,20 @@ impl Classifier {
         let key = raw.key.map(|key| self.unpacker.key(key)).transpose()?;
         let value = raw.value.map(|value| self.unpacker.value(value)).transpose()?;
         let (key, value) = (key.as_deref(), value.as_deref().filter(|&value| value != b"null"));
+        let is_mixed = tables.len() > 1 && tables.iter().any(|it| it.place.is_some());
+        let CapturedTable { is_flat, place, .. } =
+            &tables[is_mixed.then(|| marked(tables, key)).flatten().unwrap_or(0)];
         // A topic of flattened records may also hold envelopes, from before that setting.
-        let envelope = value
-            .filter(|it| !self.is_flat || it.starts_with(br#"{"before":"#) && origin(it).is_some());
-        let images = Images::of(value, envelope.is_none());
+        let is_older = |it: &[u8]| {
+            place.as_ref().is_none_or(|place| place.path.is_empty())
+                && it.starts_with(br#"{"before":"#)
+                && origin(it).is_some()
+        };
+        let envelope = value.filter(|it| !is_flat || is_older(it));
+        let images = match (place, envelope) {
+            (Some(place), None) => Images::at(value, place),
+            _ => Images::of(value, envelope.is_none()),
+        };
         let is_change = images.after.or(images.before).is_some_and(|row| match envelope {
             Some(envelope) => row.len() < envelope.len(),
             None => row.starts_with(b"{"),

@@ -8,7 +8,7 @@ use super::fold::{FoldedRow, TopicRow};
 use super::layout::{Counterpart, NULL};
 use super::report::Difference;
 use super::report::DifferenceKind::{self, Different, Extra, Missing};
-use super::shape::keeps_deleted_rows;
+
 use crate::config::Pipeline;
 use crate::model::Fault;
 use crate::readback::{Author, Authorship};
@@ -86,7 +86,7 @@ impl<'a> Judge<'a> {
             audit.others_rows += count;
             return Ok(());
         }
-        if keeps_deleted_rows(self.config) {
+        if audit.keeps_deleted_rows {
             audit.undeleted += count;
             return Ok(());
         }
@@ -145,7 +145,7 @@ impl<'a> Judge<'a> {
         // Each kind has a limit of its own, so that many of one do not hide the others.
         if audit.report.add(kind, count) < self.limit as u64 {
             let Details { offset, key, .. } = self.details.read(about.details)?;
-            let key = about.has_key.then(|| audit.shown_key(&key, self.config));
+            let key = about.has_key.then(|| audit.shown_key((&key, kind != Extra), self.config));
             let place = (kind != Missing).then_some((about.partition, offset));
             audit.report.differences.push(Difference::new((kind, count), key, columns, place));
         }

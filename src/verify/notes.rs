@@ -1,7 +1,7 @@
 //! Says what explains a table's result, and what that result does not prove.
 
 use super::audit::TableAudit;
-use super::shape::keeps_deleted_rows;
+
 use crate::config::{Pipeline, SnapshotMode};
 use crate::model::counted;
 
@@ -23,7 +23,7 @@ pub(super) fn conclude(audit: &mut TableAudit, config: &Pipeline) {
     note_former_keys(audit);
     note_uncompared(audit, &snapshot);
     note_missing(audit, config, &snapshot);
-    note_settings(audit, config);
+    note_settings(audit);
     note_other_writers(audit);
     note_oddities(audit);
     audit.report.sort();
@@ -66,6 +66,8 @@ fn note_in_flight(audit: &mut TableAudit) {
             "unlogged_in_flight",
             "after the pipeline's checkpoint comes a change whose rows the log lacks",
         )
+    } else if audit.has_counted_columns_in_flight() && audit.is_transformed {
+        ("alter_in_flight", "its columns were changed after the pipeline's checkpoint")
     } else if audit.has_counted_columns_in_flight() {
         (
             "alter_in_flight",
@@ -153,8 +155,8 @@ fn note_missing(audit: &mut TableAudit, config: &Pipeline, snapshot: &str) {
     }
 }
 
-fn note_settings(audit: &mut TableAudit, config: &Pipeline) {
-    if keeps_deleted_rows(config) {
+fn note_settings(audit: &mut TableAudit) {
+    if audit.keeps_deleted_rows {
         let text = format!(
             "the pipeline sends no deletes, so extra rows are no difference. The topic has {}",
             counted(audit.undeleted, "extra row")

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use super::choice::RowTopics;
 use super::classifier::{CapturedTable, Classified, Classifier, RawRecord};
 use super::entry::RowEntry;
 use super::intake::Intake;
@@ -90,21 +91,31 @@ pub(super) fn read_topics(
     Ok((!unknown.is_empty()).then_some(ReportNote { about: "unknown_schema", text }))
 }
 
-/// Runs the pipeline itself from the checkpoint, into the intake instead of Kafka.
+/// Runs the pipeline itself from the checkpoint, into the intake instead of Kafka. Gives the topics
+/// that it has routed rows to by their values.
 pub(super) fn read_tables(
     config: &Pipeline,
     state: State,
     members: &[CapturedTable],
     intake: &mut Intake,
-) -> Result<(), Fault> {
-    let names = intake.audits.iter().map(|audit| audit.name.clone()).collect();
+) -> Result<RowTopics, Fault> {
+    let mut names = Vec::from_iter(intake.audits.iter().map(|audit| audit.name.clone()));
+    names.dedup();
     let (config, schemas) = (shape::for_reading(config), Arc::default());
+    let (mut members, mut row_topics) = (members.to_vec(), RowTopics::new());
+    members.iter_mut().for_each(|it| it.is_flat = it.place.is_some());
     let mut classifier =
-        Classifier::new(&config, members, Unpacker::new(Arc::clone(&schemas), &config));
+        Classifier::new(&config, &members, Unpacker::new(Arc::clone(&schemas), &config));
     // This reading repairs nothing. It only names the tables that the pipeline will repair.
     let mut marked = BTreeSet::new();
     let consumer = |batch: &Batch, topics: &[String]| {
         take_definitions(intake, batch, &config);
+        for (subject, definition) in &batch.definitions {
+            if let (Subject::Snapshot(name), Definition::Snapshot(progress)) = (subject, definition)
+            {
+                row_topics.entry(name.clone()).or_default().extend(progress.topics.iter().cloned());
+            }
+        }
         if config.repair.enabled && batch.checkpoint.cascades.keys().ne(&marked) {
             marked = batch.checkpoint.cascades.keys().cloned().collect();
             for audit in &mut intake.audits {
@@ -129,7 +140,8 @@ pub(super) fn read_tables(
         RunSettings { chosen_tables: Some(names), ..RunSettings::new(config.clone(), bounds) };
     let (stop, metrics) = Default::default();
     let job = Job { settings, stop, metrics, started: Instant::now() };
-    job.run_locally(state, schemas, Box::new(consumer)).map(drop)
+    job.run_locally(state, schemas, Box::new(consumer))?;
+    Ok(row_topics)
 }
 
 fn raw<'a>(topic: &'a str, seen: &Seen<'a>, authorship: &Authorship) -> RawRecord<'a> {
@@ -148,7 +160,7 @@ fn writer_of(
     producer.map_or(Ok(()), |id| others.meet(id, authorship))?;
     Ok(authorship.note(producer, || {
         let is_marked = |it: &CapturedTable| !it.route.is_routed || !it.route.key_fields.is_empty();
-        let is_ours = config.flatten.is_some() && record.member.is_some_and(is_marked);
+        let is_ours = record.member.is_some_and(|it| it.is_flat && is_marked(it));
         Traces::of(record.source(), seen.retry_count(), &config.kafka.topic_prefix, is_ours)
     }))
 }
@@ -160,15 +172,14 @@ fn audit_of(record: &Classified<'_>) -> Option<u32> {
 fn take_definitions(intake: &mut Intake, batch: &Batch, config: &Pipeline) {
     for (subject, definition) in &batch.definitions {
         let (Subject::Table(name) | Subject::Lineage(name)) = subject else { continue };
-        let Ok(table) = intake.audits.binary_search_by(|audit| audit.name.cmp(name)) else {
-            continue;
-        };
-        let audit = &mut intake.audits[table];
-        match (subject, definition) {
-            (_, Definition::Table(Entry::Known(table))) => audit.take_definition(table, config),
-            (_, Definition::Lineage(lineage)) => audit.take_lineage(lineage, config),
-            (Subject::Table(_), Definition::Dropped) => audit.was_dropped = true,
-            _ => {}
+        let first = intake.audits.partition_point(|audit| audit.name < *name);
+        for audit in intake.audits[first..].iter_mut().take_while(|audit| audit.name == *name) {
+            match (subject, definition) {
+                (_, Definition::Table(Entry::Known(table))) => audit.take_definition(table, config),
+                (_, Definition::Lineage(lineage)) => audit.take_lineage(lineage, config),
+                (Subject::Table(_), Definition::Dropped) => audit.was_dropped = true,
+                _ => {}
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What verify found, as JSON and as text. It holds no value of a row but its key.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -23,6 +24,9 @@ pub(crate) struct Report {
 pub(crate) struct TableReport {
     pub table: String,
     pub topic: String,
+    /// Whether the table has a report for each topic that its rows are routed to.
+    #[serde(skip)]
+    pub is_of_one_topic: bool,
     /// If not, the settings rule it out, and a note says why.
     pub compared: bool,
     pub rows: u64,
@@ -129,7 +133,8 @@ impl TableReport {
     }
 
     fn lines(&self) -> Vec<String> {
-        let Self { table, rows, missing, extra, different, in_flight, .. } = self;
+        let Self { table, topic, rows, missing, extra, different, in_flight, .. } = self;
+        let table = if self.is_of_one_topic { &format!("{table} in {topic}") } else { table };
         let mut verdict = match self.is_right() {
             true => "ok".to_owned(),
             false => format!("{missing} missing, {extra} extra, {different} different"),
@@ -178,8 +183,10 @@ impl fmt::Display for Report {
             // Names and keys come from outside, and must not steer a terminal or forge a line.
             writeln!(f, "{}", printable(&line))?;
         }
-        let differing = self.tables.iter().filter(|table| !table.is_right()).count();
-        let compared = self.tables.iter().filter(|table| table.compared).count();
+        let count = |counts: fn(&&TableReport) -> bool| {
+            BTreeSet::from_iter(self.tables.iter().filter(counts).map(|it| &it.table)).len()
+        };
+        let (differing, compared) = (count(|it| !it.is_right()), count(|it| it.compared));
         let tables = counted(compared as u64, "table");
         match differing {
             0 => write!(f, "{}: ok, {tables} verified", self.pipeline),
@@ -187,7 +194,7 @@ impl fmt::Display for Report {
                 write!(f, "{}: Kafka differs from MySQL in {differing} of {tables}", self.pipeline)
             }
         }?;
-        match self.tables.len() - compared {
+        match count(|it| !it.compared) {
             0 => Ok(()),
             others => write!(f, "; {others} not compared"),
         }

@@ -32,7 +32,8 @@ pub(super) fn repair(
     if differing.is_empty() {
         return Ok(());
     }
-    let tables = Vec::from_iter(differing.iter().map(|audit| audit.name.clone()));
+    let mut tables = Vec::from_iter(differing.iter().map(|audit| audit.name.clone()));
+    tables.dedup();
     let request = |table: &TableName| Request {
         is_sole_writer,
         ..Request::new(table.clone(), Purpose::Repair)

@@ -2,8 +2,11 @@
 
 use super::report::ReportNote;
 use crate::config::{Deletes, Pipeline, RecordFormat};
-use crate::format;
+use crate::format::{self, Outline, RowLayout};
 use crate::model::{Fault, Operation, Table};
+
+const SHARED: &str = "its flattened records cannot be told from those of the other tables in its \
+                      topic. A routing rule with unique_keys would mark them";
 
 /// Without creates or updates, any row may differ from its last record and none is at fault.
 pub(super) fn refuse_skipped_operations(config: &Pipeline) -> Result<(), Fault> {
@@ -22,19 +25,26 @@ pub(super) fn refuse_skipped_operations(config: &Pipeline) -> Result<(), Fault> 
 }
 
 /// Whether a deleted row stays in the topic by design.
-pub(super) fn keeps_deleted_rows(config: &Pipeline) -> bool {
+pub(super) fn keeps_deleted_rows(config: &Pipeline, layout: Option<&RowLayout>) -> bool {
     config.records.skips(Operation::Delete)
-        || config.flatten.as_ref().is_some_and(|flatten| flatten.deletes == Deletes::Drop)
+        || match layout {
+            Some(layout) => !layout.sends_deletes,
+            None => config.flatten.as_ref().is_some_and(|flatten| flatten.deletes == Deletes::Drop),
+        }
 }
 
 /// The settings under which the tables are read: the same values, and every change as an envelope.
 pub(super) fn for_reading(config: &Pipeline) -> Pipeline {
     let mut reading = Pipeline { flatten: None, ..config.clone() };
+    reading.transforms.writes_images = true;
     let records = &mut reading.records;
     records.skip_operations =
         Vec::from_iter((!config.sends_truncates()).then_some(Operation::Truncate));
-    (records.tombstones, records.transaction_metadata) = (false, false);
     (records.heartbeat, records.schema_changes) = (None, false);
+    // What steps make of a row depends on these.
+    if config.transforms.is_empty() {
+        (records.tombstones, records.transaction_metadata) = (false, false);
+    }
     reading
 }
 
@@ -45,7 +55,20 @@ pub(super) fn key_names(table: &Table, config: &Pipeline, format: RecordFormat) 
 }
 
 /// Why a table is not compared.
-pub(super) fn obstacle(table: &Table, config: &Pipeline, shares_keys: bool) -> Option<ReportNote> {
+pub(super) fn obstacle(
+    (table, outline): (&Table, Option<&Outline>),
+    config: &Pipeline,
+    shares_keys: bool,
+) -> Option<ReportNote> {
+    if let Some(outline) = outline {
+        let reason = match &outline.layout {
+            Err(reason) => reason,
+            Ok(layout) if layout.place.is_some() && shares_keys => SHARED,
+            Ok(_) => return None,
+        };
+        let about = if outline.outbox.is_some() { "outbox" } else { "transformed" };
+        return Some(ReportNote { about, text: reason.to_owned() });
+    }
     let key = format::key_columns(table, &config.records);
     if !key.is_empty() && !table.is_unique_by(&key) {
         let names: Vec<_> = key.iter().map(|&at| table.columns[at].name.as_str()).collect();
@@ -60,10 +83,7 @@ pub(super) fn obstacle(table: &Table, config: &Pipeline, shares_keys: bool) -> O
         Some(_) if key.is_empty() => {
             "it has no key, and a flattened record does not say which row it replaces"
         }
-        Some(_) if shares_keys => {
-            "its flattened records cannot be told from those of the other tables in its topic. \
-             A routing rule with unique_keys would mark them"
-        }
+        Some(_) if shares_keys => SHARED,
         _ => return None,
     };
     Some(ReportNote { about: "flattened", text: reason.to_owned() })

@@ -19,7 +19,8 @@ fn imported(case: &Case, mysql: &Mysql, has_schemas: bool) -> Pipeline {
         "key.converter.schemas.enable": has_schemas,
         "value.converter.schemas.enable": has_schemas,
     });
-    let options = serde_json::from_str(&case.file("options.json")).unwrap();
+    let options = case.file("options.json").replace("\"fx.", &format!("\"{}.", pipeline.prefix));
+    let options = serde_json::from_str(&options).unwrap();
     let properties = merged(connector_for(&pipeline, common), options);
     let flags = ["--brokers", pipeline.kafka.brokers()];
     let file = import(properties, &flags).succeeds().stdout;
@@ -116,6 +117,7 @@ cases! {
     type_binary_base64_url_safe type_binary_hex type_decimal_double type_decimal_string
     heartbeat schema_changes transaction_metadata truncate_emitted
     snapshot_overrides source_query source_types topics_regex topics_schema topics_unicode
+    transform_envelopes transform_fields transform_outbox transform_outbox_expanded
 }
 
 #[test]

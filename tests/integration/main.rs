@@ -38,6 +38,7 @@ mod start;
 mod state;
 mod support;
 mod topics;
+mod transforms;
 mod unconvertible_keys;
 mod values;
 mod verify;

@@ -332,7 +332,7 @@ impl Producer {
             }
             let parts = [records.key(record), records.value(record)].map(|it| it.map(Vec::from));
             let cause = records.headers(record).find(|(name, _)| *name == REPAIR_CAUSE);
-            let cause = cause.map(|(_, word)| String::from_utf8_lossy(word).into());
+            let cause = cause.and_then(|(_, word)| Some(String::from_utf8_lossy(word?).into()));
             let written = Record { cause, ..Record::new(world, topic, self.id(), parts) };
             kafka.write(written, transaction_began);
             process.uncommitted_changes.update(|it| it + u64::from(record.operation.is_change()));

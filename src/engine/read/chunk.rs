@@ -1,5 +1,7 @@
 //! Turns selected rows into a chunk's records. Readers do this, each on its own thread.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mysql_common::Value as Selected;
@@ -8,7 +10,7 @@ use crate::binlog::{recycled, selected_value, too_large};
 use crate::engine::capture::{Capture, Oversized};
 use crate::engine::faults::EXCLUDE;
 use crate::engine::index::IndexPlan;
-use crate::format::{self, DatumReader, EncodeError, Provenance, SourceBlock};
+use crate::format::{self, Address, DatumReader, EncodeError, Provenance, SourceBlock};
 use crate::model::{
     Change, ColumnType, Fault, Framed, KeyLiterals, Mark, Operation, Place, Records, Table, Value,
 };
@@ -43,15 +45,40 @@ pub(crate) struct Chunk {
     pub(in crate::engine) index: Box<Records>,
     /// Each with the number of its row, which has no record.
     pub(in crate::engine) oversized: Vec<(usize, Oversized)>,
+    /// The numbers of the rows that steps leave without a record, in order.
+    pub(in crate::engine) filtered: Vec<usize>,
+    /// The rows from the first one on whose topic was not open, each with its number. Only the engine
+    /// can open it, so it writes their records.
+    pub(in crate::engine) waiting: Box<WaitingRows>,
     /// How many were replaced, by column.
     pub(in crate::engine) zero_dates: Vec<(String, u64)>,
 }
 
+#[derive(Default)]
+pub(in crate::engine) struct WaitingRows {
+    rows: VecDeque<(usize, Vec<Selected>)>,
+    bytes: usize,
+}
+
 impl Chunk {
+    /// Of its records, and of the rows that are yet to give some.
+    pub(in crate::engine) fn size(&self) -> (usize, usize) {
+        (
+            self.records.list.len() + self.waiting.rows.len(),
+            self.records.bytes.len() + self.waiting.bytes,
+        )
+    }
+
+    pub(in crate::engine) fn is_waiting(&self) -> bool {
+        !self.waiting.rows.is_empty()
+    }
+
     /// Takes for each row whether to keep its record, and whether to keep it for the index.
     pub(in crate::engine) fn retain(&mut self, sends: &[bool], indexes: &[bool]) {
         let mut oversized = self.oversized.iter().map(|&(row, _)| row).peekable();
-        let mut rows = (0..sends.len()).filter(|row| oversized.next_if_eq(row).is_none());
+        let mut filtered = self.filtered.iter().copied().peekable();
+        let mut rows = (0..sends.len())
+            .filter(|row| oversized.next_if_eq(row).or_else(|| filtered.next_if_eq(row)).is_none());
         self.records.list.retain(|_| rows.next().is_some_and(|row| sends[row]));
         self.oversized.retain(|&(row, _)| sends[row]);
         let mut indexes = indexes.iter();
@@ -111,13 +138,13 @@ impl<'p> ChunkWriter<'p> {
     /// Whether the chunk has `limit` rows, or enough bytes.
     #[inline]
     pub(crate) fn is_full(&self, limit: usize) -> bool {
-        self.chunk.rows >= limit || self.chunk.records.bytes.len() >= CHUNK_BYTES
+        self.chunk.rows >= limit || self.chunk.size().1 >= CHUNK_BYTES
     }
 
     /// Gives the chunk, and begins another.
     pub(crate) fn take(&mut self) -> Chunk {
         if let Some(capture) = self.outputs.0 {
-            self.chunk.zero_dates = capture.encoder.take_zero_dates(&mut self.scratch);
+            self.chunk.zero_dates.extend(capture.encoder.take_zero_dates(&mut self.scratch));
         }
         std::mem::take(&mut self.chunk)
     }
@@ -133,18 +160,14 @@ impl<'p> ChunkWriter<'p> {
     /// `expected` is the number of rows that the chunk may come to have.
     pub(crate) fn add(&mut self, selected: &[Selected], expected: usize) -> Result<(), Fault> {
         let row = self.values_of(selected)?;
-        let (change, mark) =
-            (Change { before: None, after: Some(&row) }, self.chunk.records.mark());
-        if let Some(capture) = self.outputs.0 {
-            self.add_record(capture, &change, expected)?;
-        }
-        match self.left_out {
-            None => {}
-            Some(_) if !matches!(selected.last(), Some(Selected::Int(0))) => {}
-            Some(LeftOut::Listed) => self.chunk.left_out.push(self.chunk.rows),
-            Some(LeftOut::WithHeader) => {
-                self.chunk.records.add_header(mark, LEFT_OUT.as_bytes(), "")
-            }
+        let change = Change { before: None, after: Some(&row) };
+        if self.chunk.is_waiting()
+            || !self.add_record(self.chunk.rows, (selected, &change), expected)?
+        {
+            let size =
+                |value: &Selected| if let Selected::Bytes(it) = value { 32 + it.len() } else { 32 };
+            self.chunk.waiting.bytes += selected.iter().map(size).sum::<usize>();
+            self.chunk.waiting.rows.push_back((self.chunk.rows, selected.to_vec()));
         }
         if let Some(index) = self.outputs.1 {
             let written =
@@ -157,13 +180,39 @@ impl<'p> ChunkWriter<'p> {
         Ok(())
     }
 
+    /// Goes on with the waiting rows of a chunk that another writer of the plan has made. Gives the
+    /// address to open before the next call, unless all are written.
+    pub(in crate::engine) fn resume(
+        &mut self,
+        chunk: &mut Chunk,
+    ) -> Result<Option<Arc<Address>>, Fault> {
+        self.chunk = std::mem::take(chunk);
+        while let Some((number, selected)) = self.chunk.waiting.rows.pop_front() {
+            let row = self.values_of(&selected)?;
+            let is_written = self.add_record(
+                number,
+                (&selected, &Change { before: None, after: Some(&row) }),
+                1,
+            )?;
+            self.values = recycled(row);
+            if !is_written {
+                self.chunk.waiting.rows.push_front((number, selected));
+                break;
+            }
+        }
+        *chunk = self.take();
+        Ok(self.scratch.unopened.take())
+    }
+
+    /// `false` if its topic is not open.
     #[inline]
     fn add_record(
         &mut self,
-        capture: &Capture,
-        change: &Change<'_>,
+        number: usize,
+        (selected, change): (&[Selected], &Change<'_>),
         expected: usize,
-    ) -> Result<(), Fault> {
+    ) -> Result<bool, Fault> {
+        let Some(capture) = self.outputs.0 else { return Ok(true) };
         let Self { table, source, scratch, chunk, .. } = self;
         let (encoder, records, row) =
             (&capture.encoder, &mut chunk.records, change.after.unwrap_or_default());
@@ -174,20 +223,29 @@ impl<'p> ChunkWriter<'p> {
             return Err(too_large(&document).in_row(None, encoder.key_text(row)));
         }
         let mark = records.mark();
-        encoder
-            .encode(change, Operation::Read, source, 0, capture.target, scratch, records)
-            .map_err(|error| unencodable(error).in_row(None, encoder.key_text(row)))?;
+        match encoder.encode(change, Operation::Read, source, 0, capture.target, scratch, records) {
+            Ok(_) if records.list.len() == mark.records => chunk.filtered.push(number),
+            Ok(_) => {}
+            Err(EncodeError::Unopened) => return Ok(false),
+            Err(error) => return Err(unencodable(error).in_row(None, encoder.key_text(row))),
+        }
         if let Some(reader) = self.outputs.2 {
             chunk.digests.push(digest(reader, self.datum_reader.as_ref(), records, mark));
         }
         let oversized = capture.take_oversized(records, mark, change);
-        chunk.oversized.extend(oversized.map(|oversized| (chunk.rows, oversized)));
-        if chunk.rows == 0 && expected > 1 {
+        chunk.oversized.extend(oversized.map(|oversized| (number, oversized)));
+        match self.left_out {
+            None => {}
+            Some(_) if !matches!(selected.last(), Some(Selected::Int(0))) => {}
+            Some(LeftOut::Listed) => chunk.left_out.push(number),
+            Some(LeftOut::WithHeader) => records.add_header(mark, LEFT_OUT.as_bytes(), ""),
+        }
+        if number == 0 && expected > 1 {
             // Rows are much alike, so this spares the buffer its growing.
             let bytes = &mut records.bytes;
             bytes.reserve_exact(bytes.len().saturating_mul(expected).min(CHUNK_BYTES) / 8 * 9);
         }
-        Ok(())
+        Ok(true)
     }
 
     #[inline]

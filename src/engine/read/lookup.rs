@@ -22,8 +22,8 @@ pub(crate) struct Lookup {
 
 struct Part {
     column: String,
-    /// Its name in a record's key.
-    field: String,
+    /// The names that lead to it in a record's key.
+    path: Vec<String>,
     form: Form,
 }
 
@@ -77,7 +77,7 @@ impl Lookup {
             }
             Some(Part {
                 column: quote_identifier(&column.name),
-                field,
+                path: vec![field],
                 form: Form::of(table, column, types, records)
                     .filter(|_| !is_masked(&column.name))?,
             })
@@ -86,11 +86,17 @@ impl Lookup {
         Some(Self { parts })
     }
 
+    /// For keys in which steps have moved the columns. It takes one path for each.
+    pub(crate) fn with_paths(mut self, paths: Vec<Vec<String>>) -> Self {
+        self.parts.iter_mut().zip(paths).for_each(|(part, path)| part.path = path);
+        self
+    }
+
     /// Takes a key as plain JSON. `None` if it does not tell the values.
     pub(crate) fn condition(&self, key: &[u8]) -> Option<String> {
         let fields: Value = serde_json::from_slice(key).ok()?;
-        let equality = |Part { column, field, form }: &Part| {
-            Some(match fields.get(field)? {
+        let equality = |Part { column, path, form }: &Part| {
+            Some(match path.iter().try_fold(&fields, |within, name| within.get(name))? {
                 Value::Null => format!("{column} IS NULL"),
                 value => format!("{column} = {}", form.literal(value)?),
             })

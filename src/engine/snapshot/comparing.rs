@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::repairs::{Repair, Stage};
 use super::tasks::Snapshots;
-use crate::config::{Deletes, Delivery, Pipeline, SnapshotMode};
+use crate::config::{Delivery, Pipeline, SnapshotMode};
 use crate::engine::action::{Order, SinkQuestion, TopicReading};
 use crate::engine::batcher::Batcher;
 use crate::engine::read::Chunk;
@@ -99,10 +99,4 @@ pub(super) fn sends_missing(config: &Pipeline, scan: &Scan, repair: &Repair) -> 
         Unlogged::Deletes => has_all_rows && !topic.has_lost_records,
     };
     scan.purpose != Purpose::Repair || scan.stale.iter().all(by_cause)
-}
-
-pub(super) fn sends_deletes(config: &Pipeline, repair: Option<&Repair>) -> bool {
-    let has_key = repair.is_none_or(|repair| repair.reader.has_key());
-    !config.records.skips(Operation::Delete)
-        && config.flatten.as_ref().is_none_or(|flatten| flatten.deletes != Deletes::Drop && has_key)
 }

@@ -109,8 +109,7 @@ pub(super) async fn take(
 
     let Merge { snapshots, plans, batcher, position } = &mut *merge;
     snapshots.turn_to(table, &position.place);
-    let capture =
-        plan.capture.as_ref().filter(|_| super::comparing::sends_deletes(cx.config(), None));
+    let capture = plan.capture.as_ref().filter(|capture| capture.encoder.sends_deletes());
     let row_schema = capture.map(|_| plans.row_schema(&plan.table)).transpose()?;
     let (mut source, mut scratch) = (SourceBlock::new(cx.config()), Scratch::default());
     source.update(&provenance(&position.place, cx.wall_time(), false));

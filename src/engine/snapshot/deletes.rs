@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::comparing::{read_topic, sends_deletes, sends_missing, topic_ends};
+use super::comparing::{read_topic, sends_missing, topic_ends};
 use super::merge::Merge;
 use super::repairs::Stage;
 use super::window::Window;
@@ -33,7 +33,7 @@ pub(super) async fn go_on(merge: &mut Merge<'_, '_>, table: &TableName) -> Resul
     else {
         return Ok(());
     };
-    let sends_deletes = sends_deletes(cx.config(), Some(repair));
+    let sends_deletes = repair.reader.sends_deletes;
     if let Stage::Read(outcome) = &repair.stage {
         repair.summary = outcome.clone()?;
         if repair.has_lost_count() {
@@ -59,7 +59,13 @@ pub(super) async fn go_on(merge: &mut Merge<'_, '_>, table: &TableName) -> Resul
     repair.settle_touched(cx, table);
     let is_former = matches!(repair.stage, Stage::FormerKeys);
     let after = scan.stale.as_ref().and_then(|it| it.deleted_until).filter(|_| !is_former);
-    let listing = Listing { is_former, kept: snapshots.agenda.kept(table).into(), after };
+    // Offsets are stored for one topic. Of several, each keeps all that it had.
+    let began_at =
+        scan.stale.as_ref().filter(|it| it.topic.is_some()).and_then(|it| it.began_at.clone());
+    let keeps_rows = snapshots.agenda.progress(table).is_some_and(|it| it.keeps_rows);
+    let kept =
+        began_at.filter(|_| keeps_rows).unwrap_or_else(|| snapshots.agenda.kept(table).into());
+    let listing = Listing { is_former, kept, after };
     let asked = |reply| SinkQuestion::Leftovers { table: table.clone(), listing, most, reply };
     let leftovers = match cx.sink(asked).await? {
         ControlFlow::Continue(leftovers) if leftovers.is_empty() => return Ok(()),
@@ -210,11 +216,11 @@ async fn end(merge: &mut Merge<'_, '_>, table: &TableName, scan: &Scan) -> Resul
         return Ok(());
     };
     let may_lack_keys = repair.summary.has_lost_records
-        && sends_deletes(cx.config(), Some(&repair))
+        && repair.reader.sends_deletes
         && (stale.cause != RepairCause::Alter || stale.sends_all);
     // A repair that was only asked for knows of no change that could have removed a kept row.
     let doubts_kept = snapshots.agenda.progress(table).is_some_and(|it| {
-        it.keeps_present_rows
+        (it.keeps_present_rows || stale.topic.is_some())
             && (!stale.is_asked_for() || matches!(it.shortfall, Some(Shortfall::Kept(_))))
     });
     let shortfall = match repair.spared {
@@ -225,7 +231,10 @@ async fn end(merge: &mut Merge<'_, '_>, table: &TableName, scan: &Scan) -> Resul
     };
     let name = merge.plans.known(table).map_or(table, |known| &known.name);
     shortfall.iter().for_each(|it| cx.warn(Warning::Repair, name, 1, it.explain(name)));
-    snapshots.agenda.edit_progress(table, |progress| progress.shortfall = shortfall);
+    snapshots.agenda.edit_progress(table, |progress| {
+        progress.shortfall =
+            shortfall.or(progress.shortfall.filter(|_| stale.topics_left.is_some()))
+    });
 
     let (cause, sent, deleted) = (stale.cause, repair.sent, repair.deleted);
     cx.note(Note::Repaired { cause, sent, deleted });
@@ -239,6 +248,6 @@ async fn end(merge: &mut Merge<'_, '_>, table: &TableName, scan: &Scan) -> Resul
         let pause = (cx.now() - repair.began).max(LEAST_PAUSE);
         snapshots.repairs.paused_until.insert(table.clone(), cx.now() + pause);
     }
-    snapshots.end(table);
+    snapshots.end_or_turn(table);
     merge.send(BatchEnd::Idle).await
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::comparing::{read_topic, topic_ends};
 use super::indexing::Indexing;
+use super::marks::is_kept_from_repairs;
 use super::merge::Merge;
 use super::repairs::Repair;
 use super::scope::{self, Condition};
@@ -38,6 +39,8 @@ pub(super) async fn take(
         return Ok(());
     }
     let (walk, table) = (Walk::along_key_of(&live), reconcile(plans, name, &live));
+    // An event is sent once, so its row cannot give way to a change as a chunk's row does.
+    let walk = walk.filter(|_| !plans.is_outbox(name));
     let (cx, config) = (plans.cx, plans.cx.config());
     if !plans.catalog.touched.is_empty() {
         Indexing { snapshots, plans, batcher }.review().await?;
@@ -49,6 +52,18 @@ pub(super) async fn take(
             scan.stale.get_or_insert(stale);
         }
     });
+    // A mark may be from before the steps.
+    if let Some(Scan { stale: Some(stale), purpose, .. }) = snapshots.agenda.scan(name).cloned()
+        && snapshots.agenda.progress(name).is_some_and(|it| is_kept_from_repairs(name, it, plans))
+    {
+        snapshots.note_unrepaired(name, &stale, purpose != Purpose::Repair, plans);
+        if purpose == Purpose::Repair {
+            snapshots.finish(name);
+            return Ok(());
+        }
+        snapshots.agenda.edit(name, |scan| scan.stale = None);
+    }
+    let in_turn = snapshots.topic_in_turn(name, plans, batcher);
     let Some(scan) = snapshots.agenda.scan(name).cloned() else { return Ok(()) };
     if scan.stale.as_ref().is_none_or(|stale| stale.began_at.is_none()) {
         snapshots.repairs.forget(cx, name);
@@ -59,28 +74,35 @@ pub(super) async fn take(
     let mut ends = Vec::new();
     if scan.stale.is_some() {
         snapshots.store_changes(plans, &mut batcher.definitions);
-        ends = topic_ends(snapshots, batcher, position, &plans.topic_of(name)).await?;
+        let topic = in_turn.clone().unwrap_or_else(|| plans.topic_of(name));
+        ends = topic_ends(snapshots, batcher, position, &topic).await?;
     }
     // A first scan leaves an empty topic right. Any other may be given up, so it keeps its mark.
-    let scan = match ends.iter().all(|&end| end == 0) && scan.purpose == Purpose::First {
-        true if scan.stale.iter().all(|stale| stale.began_at.is_none()) => {
-            snapshots.agenda.edit(name, |scan| {
-                (scan.stale, scan.is_partly_sent) =
-                    (None, scan.is_partly_sent && scan.stale.is_none())
-            });
-            Scan { stale: None, ..scan }
-        }
-        _ => scan,
-    };
+    let has_others = in_turn.is_some()
+        && snapshots.agenda.progress(name).is_some_and(|it| !it.topics.is_empty());
+    let scan =
+        match ends.iter().all(|&end| end == 0) && scan.purpose == Purpose::First && !has_others {
+            true if scan.stale.iter().all(|stale| stale.began_at.is_none()) => {
+                snapshots.agenda.edit(name, |scan| {
+                    (scan.stale, scan.is_partly_sent) =
+                        (None, scan.is_partly_sent && scan.stale.is_none())
+                });
+                Scan { stale: None, ..scan }
+            }
+            _ => scan,
+        };
     // An empty table gets no topic before it has a row.
     if is_empty && ends.iter().all(|&end| end == 0) {
-        snapshots.end(name);
+        snapshots.end_or_turn(name);
         return Ok(());
     }
     refuse_system_versioning(&table)?;
     let capture = match scan.purpose {
         Purpose::Index => None,
-        _ => Some(plans.capture(&table, &mut batcher.topics).await?),
+        _ => {
+            let only = in_turn.as_deref().filter(|_| scan.stale.is_some());
+            Some(plans.capture_for(&table, only, &mut batcher.topics).await?)
+        }
     };
     let reader = capture.as_ref().filter(|_| scan.stale.is_some());
     let reader = reader.map(|capture| Arc::new(record_reader(merge, name, &table, capture)));
@@ -89,8 +111,12 @@ pub(super) async fn take(
     let is_masked = |column: &str| {
         config.columns.treatment(&table.name, column, history.former(column)).mask.is_some()
     };
-    let lookup =
+    let mut lookup =
         reader.as_ref().and_then(|_| Lookup::plan(&table, &columns, &config.records, is_masked));
+    if let Some(outline) = capture.as_ref().and_then(|capture| capture.encoder.outline()) {
+        let paths = outline.layout.as_ref().ok().and_then(|layout| layout.key_paths.clone());
+        lookup = lookup.zip(paths).map(|(lookup, paths)| lookup.with_paths(paths));
+    }
 
     // Where a key cannot be looked up, only a full scan may say that it is gone.
     let needs_full_scan = snapshots.repairs.need_full_scans.contains(name)
@@ -131,13 +157,16 @@ pub(super) async fn take(
         }
     });
     let rows = snapshots.agenda.scan(name).map_or(0, |scan: &Scan| scan.rows);
-    if let Some(reader) = reader.as_ref().filter(|_| is_void || goes_on.is_none()) {
+    if let Some((reader, capture)) =
+        reader.as_ref().zip(capture.as_ref()).filter(|_| is_void || goes_on.is_none())
+    {
         let is_proven = match method {
             Method::Ranges(_) => false,
             Method::FullScan => rows == 0,
             Method::View => true,
         };
-        let repair = Repair { is_proven, ..Repair::new(Arc::clone(reader), cx.now()) };
+        let repair =
+            Repair { is_proven, ..Repair::new(Arc::clone(reader), capture.target.topic, cx.now()) };
         snapshots.repairs.tables.insert(name.clone(), repair);
         read_topic(snapshots, name, ends, position);
     }
@@ -168,9 +197,14 @@ fn record_reader(
     let (Merge { snapshots, plans, .. }, config) = (merge, merge.plans.cx.config());
     let (lineage, progress) = (plans.catalog.lineage(name), snapshots.agenda.progress(name));
     let uncompared = uncompared_columns(table, lineage, progress, config);
-    let shares_keys = config.flatten.is_some() && progress.is_some_and(|it| it.shares_keys);
+    let may_lack_source = config.flatten.is_some() || !config.transforms.is_empty();
+    let shares_keys = may_lack_source && progress.is_some_and(|it| it.shares_keys)
+        || snapshots.shares_topic(name, &capture.topic, plans);
     let encoding = (&capture.encoder, capture.target);
-    RecordReader::new(&capture.table, encoding, config, &uncompared, shares_keys)
+    let mut reader = RecordReader::new(&capture.table, encoding, config, &uncompared, shares_keys);
+    reader.is_routed |= shares_keys || capture.encoder.outline().is_some_and(|it| it.is_scattered);
+    reader.topic.clone_from(&capture.topic);
+    reader
 }
 
 /// The definition to read with, which is the stream's too. The log has no DDL on the table

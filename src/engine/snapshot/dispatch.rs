@@ -137,7 +137,11 @@ fn next_description(
             && snapshots.tasks_of(table).next().is_none()
     };
     let audit = agenda.audits().first().filter(|_| may_audit(snapshots));
-    let table = agenda.pending().iter().chain(audit).find(is_ready)?;
+    // The new events of an outbox wait for its first scan.
+    let has_steps = !plans.cx.config().transforms.is_empty();
+    let outboxes =
+        agenda.pending().iter().take_while(|_| has_steps).filter(|it| plans.is_outbox(it));
+    let table = outboxes.chain(agenda.pending()).chain(audit).find(is_ready)?;
     let known = plans.known(table);
     let work = Work::Describe {
         name: known.map_or(table, |known| &known.name).clone(),

@@ -290,6 +290,8 @@ impl Indexing<'_, '_> {
         };
         let why = match self.try_layout(name, &table, links).await? {
             Ok(layout) => return Ok(Some(layout)),
+            // A cascade inserts no row, and so is nothing to an outbox.
+            Err(_) if self.plans.is_outbox(name) => return Ok(None),
             Err(why) => why,
         };
         let fault = Fault::refused(
@@ -317,6 +319,17 @@ impl Indexing<'_, '_> {
         let record_key = BTreeSet::from_iter(format::key_columns(table, records));
         if is_captured && record_key != key.iter().copied().collect() {
             return Ok(Err("[records] key_columns gives it another key than its own".into()));
+        }
+        if let Some(outline) = plans.outline_of(name).filter(|_| is_captured)
+            && (outline.layout.is_err()
+                || outline.is_scattered
+                || !outline.deciding.is_empty()
+                || outline.key_columns.as_ref() != Some(&record_key))
+        {
+            return Ok(Err(
+                "[transforms] filters or routes its rows, or gives it another key than its own"
+                    .into(),
+            ));
         }
         let referred =
             children(plans, name).filter_map(|(_, it)| positions(table, &it.parent_columns));

@@ -207,6 +207,15 @@ fn try_another_view(merge: &mut Merge<'_, '_>, table: &TableName) -> Result<(), 
     if setbacks.busy_views < MOST_VIEWS {
         return Ok(());
     }
+    if merge.plans.is_outbox(table) {
+        let what = format!(
+            "an outbox is read from a moment in which nothing is committed to it, and {MOST_VIEWS} tries found none"
+        );
+        return merge.give_up(
+            table,
+            Fault::refused(what, "pause its writers for a second and start again"),
+        );
+    }
     let what = format!(
         "it has no key, so it can be read only from a moment in which nothing is committed to it, \
          and {MOST_VIEWS} tries found none"

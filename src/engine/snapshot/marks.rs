@@ -119,6 +119,7 @@ impl Snapshots<'_> {
     /// Has every table compared that is not to be read anyway.
     pub(in crate::engine) fn audit(&mut self, plans: &Plans<'_>) {
         let idle = self.agenda.tables().filter(|(it, _)| self.agenda.scan(it).is_none());
+        let idle = idle.filter(|(_, progress)| !progress.has_too_many_topics());
         let idle = idle.filter(|(it, _)| self.agenda.knows(it) && can_be_repaired(it, plans));
         for name in Vec::from_iter(idle.map(|(name, _)| name.clone())) {
             let stale = Some(self.stale(RepairCause::Audit, Unlogged::Deletes));
@@ -169,7 +170,7 @@ impl Snapshots<'_> {
     /// Only a flattened record does not name its table. It outlasts the capture of that table.
     pub(in crate::engine) fn note_shared_keys(&mut self, plans: &Plans<'_>) {
         let config = self.cx.config();
-        if config.flatten.is_none() {
+        if config.flatten.is_none() && config.transforms.is_empty() {
             return;
         }
         let mut tables = BTreeMap::<_, Vec<_>>::new();
@@ -206,6 +207,9 @@ impl Snapshots<'_> {
     fn add_repair(&mut self, name: TableName, stale: Stale, plans: &Plans<'_>) {
         let Some(progress) = self.agenda.progress(&name) else { return };
         let is_unsent = progress.scans.first().is_some_and(|it| it.purpose == Purpose::First);
+        if is_kept_from_repairs(&name, progress, plans) {
+            return self.note_unrepaired(&name, &stale, is_unsent, plans);
+        }
         if !can_be_repaired(&name, plans) && !is_unsent {
             let shortfall = Shortfall::FlattenedWithoutKey;
             self.cx.warn_often(Warning::Repair, &name.to_string(), 1, || shortfall.explain(&name));
@@ -217,6 +221,33 @@ impl Snapshots<'_> {
         self.give_up_audit(&name);
         let has_begun = self.described.contains_key(&name) || self.tasks_of(&name).next().is_some();
         self.agenda.add_repair(&name, stale, has_begun);
+    }
+
+    /// For a cause that would have been repaired, but for `[transforms]` or `[outbox]`.
+    pub(super) fn note_unrepaired(
+        &mut self,
+        name: &TableName,
+        stale: &Stale,
+        is_unsent: bool,
+        plans: &Plans<'_>,
+    ) {
+        use RepairCause::{
+            Crash, Definition, Hanging, Image, Incident, Position, Purge, Skip, Statement,
+        };
+        let Some(outline) = plans.outline_of(name).filter(|it| !it.is_silent && !is_unsent) else {
+            return;
+        };
+        let shortfall = match (outline.outbox, stale.cause) {
+            (None, _) if !stale.is_audit() => Shortfall::Transformed,
+            (
+                Some(_),
+                Statement | Image | Skip | Definition | Incident | Crash | Purge | Position
+                | Hanging,
+            ) => Shortfall::Outbox,
+            _ => return,
+        };
+        self.cx.warn_often(Warning::Repair, &name.to_string(), 1, || shortfall.explain(name));
+        self.agenda.edit_progress(name, |it| it.shortfall = Some(shortfall));
     }
 
     pub(super) fn give_up_audit(&mut self, name: &TableName) {
@@ -233,7 +264,21 @@ impl Snapshots<'_> {
 
 /// A flattened record without a key does not say which row it replaces.
 pub(in crate::engine) fn can_be_repaired(name: &TableName, plans: &Plans<'_>) -> bool {
+    if let Some(outline) = plans.outline_of(name) {
+        return outline.layout.is_ok();
+    }
     let config = plans.cx.config();
     config.flatten.is_none()
         || plans.known(name).is_none_or(|it| !format::key_columns(it, &config.records).is_empty())
+}
+
+/// Whether steps leave its topics with records that cannot be held against its rows.
+pub(super) fn is_kept_from_repairs(
+    name: &TableName,
+    progress: &Progress,
+    plans: &Plans<'_>,
+) -> bool {
+    plans
+        .outline_of(name)
+        .is_some_and(|it| it.layout.is_err() || it.is_scattered && progress.has_too_many_topics())
 }

@@ -1,5 +1,7 @@
 //! Lets the rows that were read join the stream.
 
+use std::sync::Arc;
+
 use super::cascading::Cascading;
 use super::comparing;
 use super::doubted::Trigger;
@@ -38,13 +40,13 @@ impl Merge<'_, '_> {
     ) -> Result<(), Fault> {
         let (rows, cut_after) = (chunk.rows, chunk.cut_after.take());
         if let Some(described) = self.snapshots.described.get_mut(table) {
-            described.chunk_rows = match chunk.records.bytes.len().checked_div(rows) {
+            described.chunk_rows = match chunk.size().1.checked_div(rows) {
                 Some(row_bytes) => (CHUNK_BYTES / 8 * 7 / row_bytes.max(1)).max(1),
                 None => described.chunk_rows.saturating_mul(2),
             };
         }
         // Only a whole chunk can be counted as read. A smaller one takes its place.
-        if chunk.records.list.len() > self.batcher.records_allowed() {
+        if chunk.size().0 > self.batcher.records_allowed() {
             return Ok(());
         }
         self.take_rows(table, chunk, window).await?;
@@ -99,10 +101,13 @@ impl Merge<'_, '_> {
     pub(super) async fn take_rows(
         &mut self,
         table: &TableName,
-        chunk: Chunk,
+        mut chunk: Chunk,
         window: &Window,
     ) -> Result<(), Fault> {
+        self.write_waiting_rows(table, &mut chunk).await?;
         let mut sends = Vec::from_iter(chunk.identities.iter().map(|&it| window.keeps(it)));
+        // A repair must not take such a row for one that its topic is to have.
+        chunk.filtered.iter().for_each(|&row| sends[row] = false);
         let indexed = chunk.identities.iter().take(chunk.index.list.len());
         let mut indexes = Vec::from_iter(indexed.map(|&it| window.keeps_in_index(it)));
         if !self.snapshots.repairs.tables.contains_key(table) {
@@ -116,6 +121,34 @@ impl Merge<'_, '_> {
         let sent =
             self.add_rows(table, chunk, (&sends, &indexes), cause, window.triggers()).await?;
         self.snapshots.repairs.tables.get_mut(table).into_iter().for_each(|it| it.sent += sent);
+        Ok(())
+    }
+
+    /// Opens the topics that the chunk's rows are routed to.
+    async fn write_waiting_rows(
+        &mut self,
+        table: &TableName,
+        chunk: &mut Chunk,
+    ) -> Result<(), Fault> {
+        let Self { snapshots, plans, batcher, position } = self;
+        let plan = snapshots.described.get(table).map(|it| Arc::clone(&it.plan));
+        let Some((plan, capture)) = plan.as_ref().and_then(|it| Some((it, it.capture.as_ref()?)))
+        else {
+            return Ok(());
+        };
+        snapshots.note_topics(capture);
+        if chunk.is_waiting() {
+            let mut writer = plan.writer(&position.place, plans.cx.wall_time());
+            while let Some(address) = writer.resume(chunk)? {
+                super::routes::open_route(
+                    (plans, snapshots),
+                    &mut batcher.topics,
+                    capture,
+                    &address,
+                )
+                .await?;
+            }
+        }
         Ok(())
     }
 

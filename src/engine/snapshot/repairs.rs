@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use crate::engine::action::Order;
 use crate::engine::context::Context;
-use crate::model::{Fault, Leftover, Mark, Records, Spared, TableName, TopicSummary};
+use crate::model::{Fault, Leftover, Mark, Records, Spared, TableName, TopicId, TopicSummary};
 use crate::readback::{RecordReader, key_tag};
 
 /// If the stream sends more keys while the topic is read, its new records are read instead.
@@ -40,6 +40,7 @@ pub(in crate::engine) struct Repairs {
 
 pub(super) struct Repair {
     pub reader: Arc<RecordReader>,
+    pub topic: TopicId,
     pub stage: Stage,
     pub summary: TopicSummary,
     /// The tags of the keys that the stream has sent, and the sink has not been told of.
@@ -67,10 +68,11 @@ pub(super) enum Stage {
 }
 
 impl Repair {
-    pub(super) fn new(reader: Arc<RecordReader>, began: Duration) -> Self {
+    pub(super) fn new(reader: Arc<RecordReader>, topic: TopicId, began: Duration) -> Self {
         let (summary, touched, is_read, is_proven, leftovers) = Default::default();
         Self {
             reader,
+            topic,
             stage: Stage::Reading(0),
             summary,
             touched,
@@ -124,7 +126,8 @@ impl Repairs {
             repair.settle_touched(cx, table);
         }
         if !repair.has_lost_count() {
-            let keys = records.list[mark.records..].iter().filter_map(|it| records.key(it));
+            let sent = records.list[mark.records..].iter().filter(|it| it.topic == repair.topic);
+            let keys = sent.filter_map(|it| records.key(it));
             repair.touched.extend(keys.map(key_tag));
         }
     }

@@ -67,6 +67,8 @@ pub(in crate::engine) struct Snapshots<'a> {
     pub(super) watching: Vec<usize>,
     pub(super) is_scanned: bool,
     pub(super) awaits_first_scan: bool,
+    /// Whether that scan has no condition.
+    pub(super) awaits_all_rows: bool,
     pub(super) lacks_rows: Option<RepairCause>,
 }
 
@@ -190,6 +192,7 @@ impl<'a> Snapshots<'a> {
             watching: Vec::new(),
             is_scanned: false,
             awaits_first_scan: false,
+            awaits_all_rows: false,
             lacks_rows: None,
         }
     }

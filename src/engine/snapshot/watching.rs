@@ -23,6 +23,9 @@ pub(in crate::engine) enum Admission {
     /// stream has sent. Or the table is stale by a cause that may recur all the time, so that second
     /// copies would pile up.
     LeftOut,
+    /// A delete from an outbox whose first scan is to come. That scan sends the events that it finds,
+    /// so inserts are left out until then, and a row that it will not find gives its event now.
+    AsInsert,
 }
 
 impl Snapshots<'_> {
@@ -45,6 +48,14 @@ impl Snapshots<'_> {
         let mut marks = scans[usize::from(is_read)..].iter().filter_map(|scan| scan.stale.as_ref());
         self.is_scanned = true;
         self.awaits_first_scan = scan.purpose == Purpose::First && !is_read;
+        self.awaits_all_rows = self.awaits_first_scan
+            && self
+                .cx
+                .config()
+                .snapshot
+                .scope
+                .condition(&table, self.dialect.ignores_case())
+                .is_none();
         // A repair could not delete the second copy of a kept row.
         let may_repeat = self.agenda.sends_all_rows(&table) && self.agenda.kept(&table).is_empty();
         let may_lack = |it: &&Stale| it.unlogged > Unlogged::Deletes && !it.is_asked_for();
@@ -70,7 +81,16 @@ impl Snapshots<'_> {
         encoder: &TableEncoder,
     ) -> Admission {
         // A change that gives no record must not take the place of its row in a chunk.
-        if !self.is_scanned || encoder.skips(change) {
+        if !self.is_scanned {
+            return Admission::Sent;
+        } else if encoder.outline().is_some_and(|outline| outline.outbox.is_some()) {
+            return match (change.before, change.after) {
+                _ if !self.awaits_first_scan || !self.awaits_all_rows => Admission::Sent,
+                (None, _) => Admission::LeftOut,
+                (Some(_), None) => Admission::AsInsert,
+                (Some(_), Some(_)) => Admission::Sent,
+            };
+        } else if encoder.skips(change) || encoder.drops_changes() {
             return Admission::Sent;
         }
         for row in [change.before, change.after].into_iter().flatten() {
@@ -86,6 +106,15 @@ impl Snapshots<'_> {
             self.note_key(identity);
         }
         Admission::Sent
+    }
+
+    /// For a change that `admits` could not know to give a record.
+    pub(in crate::engine) fn note_rows(&mut self, change: &Change<'_>, encoder: &TableEncoder) {
+        if self.is_scanned {
+            let rows = [change.before, change.after].into_iter().flatten();
+            rows.filter_map(|row| encoder.identity(row))
+                .for_each(|identity| self.note_key(identity));
+        }
     }
 
     /// Of the table last turned to.

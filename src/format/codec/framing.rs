@@ -34,7 +34,7 @@ enum Conversion {
 }
 
 impl Framing {
-    const NONE: Self = Self {
+    pub(in crate::format) const NONE: Self = Self {
         has_id: false,
         opening: Vec::new(),
         closing: Vec::new(),

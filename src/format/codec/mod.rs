@@ -122,10 +122,14 @@ pub(super) fn is_typed(format: RecordFormat) -> bool {
 
 /// The name under which a reader finds a column in a record of that format.
 pub(crate) fn field_in(format: RecordFormat, settings: &RecordSettings, column: &str) -> String {
-    let name = names::field_name(settings.field_names, column);
+    name_in(format, &names::field_name(settings.field_names, column))
+}
+
+/// The same for a field.
+pub(super) fn name_in(format: RecordFormat, field: &str) -> String {
     match format {
-        RecordFormat::Avro | RecordFormat::Protobuf => names::avro_name(&name),
-        _ => name,
+        RecordFormat::Avro | RecordFormat::Protobuf => names::avro_name(field),
+        _ => field.to_owned(),
     }
 }
 

@@ -51,11 +51,7 @@ pub(super) trait Envelope: Send + Sync {
     where
         Self: Sized,
     {
-        provenance.gtid.unwrap_or_default().clone_into(&mut source.gtid);
-        provenance.file.clone_into(&mut source.file);
-        let &Provenance { ts_us, server_id, pos, thread, snapshot, now_ns, .. } = provenance;
-        let (gtid, file) = (None, "");
-        source.numbers = Provenance { ts_us, server_id, gtid, file, pos, thread, snapshot, now_ns };
+        source.keep(provenance);
     }
 
     fn columns(&self) -> &RowWriter;
@@ -103,6 +99,8 @@ pub(crate) struct Provenance<'a> {
 #[derive(Clone, Debug)]
 pub(crate) struct SourceBlock {
     prepare: PrepareSource,
+    /// A table that steps apply to has an envelope of its own, which renders nothing ahead.
+    has_steps: bool,
     /// What the envelope rendered ahead, and the places in it where each record adds its own.
     bytes: Vec<u8>,
     gaps: [usize; 5],
@@ -119,15 +117,36 @@ pub(crate) struct SourceBlock {
 impl SourceBlock {
     pub(crate) fn new(config: &Pipeline) -> Self {
         let (bytes, gaps, numbers, gtid, file, transaction, order, query) = Default::default();
-        let prepare = choose(config).1;
-        let mut source =
-            Self { prepare, bytes, gaps, numbers, gtid, file, transaction, order, query };
+        let (prepare, has_steps) = (choose(config).1, !config.transforms.is_empty());
+        let mut source = Self {
+            prepare,
+            has_steps,
+            bytes,
+            gaps,
+            numbers,
+            gtid,
+            file,
+            transaction,
+            order,
+            query,
+        };
         source.update(&Provenance::default());
         source
     }
 
     pub(crate) fn update(&mut self, provenance: &Provenance) {
         (self.prepare)(provenance, self);
+        if self.has_steps {
+            self.keep(provenance);
+        }
+    }
+
+    fn keep(&mut self, provenance: &Provenance) {
+        provenance.gtid.unwrap_or_default().clone_into(&mut self.gtid);
+        provenance.file.clone_into(&mut self.file);
+        let &Provenance { ts_us, server_id, pos, thread, snapshot, now_ns, .. } = provenance;
+        let (gtid, file) = (None, "");
+        self.numbers = Provenance { ts_us, server_id, gtid, file, pos, thread, snapshot, now_ns };
     }
 
     /// The transaction that the records to come name.
@@ -154,7 +173,8 @@ pub(super) struct ChangeEvent<'a> {
 }
 
 impl<'a> ChangeEvent<'a> {
-    fn provenance(&self) -> Provenance<'a> {
+    #[inline]
+    pub(super) fn provenance(&self) -> Provenance<'a> {
         let SourceBlock { numbers, gtid, file, .. } = self.source;
         Provenance { gtid: Some(gtid.as_str()).filter(|it| !it.is_empty()), file, ..*numbers }
     }
@@ -165,7 +185,7 @@ impl<'a> ChangeEvent<'a> {
 
     /// Its id, and the event's order in it and among its table's events.
     #[inline]
-    fn transaction(&self) -> Option<(&'a str, [u64; 2])> {
+    pub(super) fn transaction(&self) -> Option<(&'a str, [u64; 2])> {
         let SourceBlock { transaction, order, .. } = self.source;
         (!transaction.is_empty()).then(|| (&**transaction, order.map(|count| count + self.number)))
     }

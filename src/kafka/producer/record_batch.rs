@@ -41,14 +41,14 @@ impl ProducerRecord<'_> {
 
 /// Replaces what `into` holds.
 pub(super) fn write_headers<'a>(
-    headers: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone,
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
     into: &mut Vec<u8>,
 ) {
     into.clear();
     put_number(into, headers.clone().count() as i64);
     for (name, value) in headers {
         put_bytes(into, Some(name));
-        put_bytes(into, Some(value));
+        put_bytes(into, value);
     }
 }
 
@@ -198,7 +198,7 @@ mod tests {
             let mut headers = Vec::new();
             for (key, value, pairs, timestamp) in &records {
                 let pairs = pairs.iter().map(|(name, value)| (std::slice::from_ref(name), &value[..]));
-                write_headers(pairs, &mut headers);
+                write_headers(pairs.map(|(name, value)| (name, Some(value))), &mut headers);
                 let (key, value, before) = (key.as_deref(), value.as_deref(), open.body.len());
                 let record = ProducerRecord { key, value, headers: &headers, timestamp: *timestamp };
                 open.add(&record);

@@ -138,7 +138,7 @@ impl Writer {
             let is_usual = attempt == 1 && record.headers.is_empty() && !is_notice(record);
             if !(is_usual && has_usual_headers) {
                 let attempt = (attempt > 1)
-                    .then(|| (&b"DeliveryAttempt"[..], digits.format(attempt).as_bytes()));
+                    .then(|| (&b"DeliveryAttempt"[..], Some(digits.format(attempt).as_bytes())));
                 write_headers(batch.headers(record).chain(attempt), &mut headers);
                 has_usual_headers = is_usual;
             }
@@ -147,8 +147,16 @@ impl Writer {
             let is_pinned = is_notice(record) && unpartitioned.contains(&record.topic);
             // Without a key, only a single partition keeps a row's changes in order.
             let spread_by = key.filter(|_| !is_pinned);
-            let partition =
-                spread_by.map_or(0, |key| partition_of(key, self.directory.partitions(topic)));
+            let (placement, partitions) =
+                (batch.placement(record), self.directory.partitions(topic));
+            let partition = match placement.partition.map(|it| it as usize) {
+                None => spread_by.map_or(0, |key| partition_of(key, partitions)),
+                Some(partition) if partition < partitions => partition,
+                Some(partition) => {
+                    return Err(no_such_partition(self.directory.name(topic), partition));
+                }
+            };
+            let timestamp = placement.timestamp.unwrap_or(timestamp);
             self.add(
                 (topic, partition),
                 &ProducerRecord { key, value, headers: &headers, timestamp },
@@ -368,6 +376,15 @@ impl Writer {
         self.earliest_timestamp = self.earliest_timestamp.max(now);
         self.earliest_timestamp
     }
+}
+
+fn no_such_partition(topic: &str, partition: usize) -> Fault {
+    Fault::refused(
+        format!(
+            "[outbox] or [transforms] sends a record to partition {partition}, which topic {topic} does not have"
+        ),
+        "add partitions to the topic, and set [kafka] partitions for new ones; or change the setting that chooses the partition",
+    )
 }
 
 fn is_notice(record: &Record) -> bool {

@@ -60,13 +60,19 @@ fn one_that_would_change_the_records_must_be_accepted_by_name() {
             "transforms.box.type",
             json!({
                 "transforms": "box",
-                "transforms.box.type": "io.debezium.transforms.outbox.EventRouter",
+                "transforms.box.type": "com.example.OwnRouter",
                 "transforms.box.route.by.field": "kind",
             }),
         ),
         (
             "transforms.u.predicate",
-            json!({"transforms": "u", "transforms.u.type": UNWRAP, "transforms.u.predicate": "p"}),
+            json!({
+                "transforms": "u",
+                "transforms.u.type": "ByLogicalTableRouter",
+                "transforms.u.topic.regex": "a",
+                "transforms.u.topic.replacement": "b",
+                "transforms.u.predicate": "p",
+            }),
         ),
         (
             "transforms.u.add.feilds",

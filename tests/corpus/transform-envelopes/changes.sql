@@ -1,0 +1,12 @@
+USE transform_envelopes;
+UPDATE changed SET b = 2;
+DELETE FROM changed;
+INSERT INTO zoned VALUES (1, '2026-01-02 03:04:05', '2026-07-02 03:04:05.000006', '2026-07-02 03:04:05.120', '2026-01-02', '2026-01-02 03:04:05');
+UPDATE zoned SET a = NULL, c = '2026-01-02 23:00:00';
+INSERT INTO joined VALUES (1, 'a');
+UPDATE joined SET a = 'b';
+DELETE FROM joined;
+INSERT INTO spread VALUES (1, 'a', 1.5, 1.25), (-5000000000, 'Grüße 😀', NULL, -300), (3, NULL, -2e30, NULL);
+INSERT INTO murmur VALUES (1, 'a'), (-5000000000, 'Grüße 😀 and more than sixteen bytes'), (3, NULL);
+INSERT INTO zones VALUES (1, NULL), (2, ' ');
+INSERT INTO silent VALUES (2);

@@ -1,0 +1,16 @@
+USE transform_fields;
+INSERT INTO named VALUES (2, 'b"é@example.test', NULL, 7);
+UPDATE named SET n = 6 WHERE id = 1;
+UPDATE named SET id = 3 WHERE id = 2;
+DELETE FROM named WHERE id = 3;
+INSERT INTO casts VALUES (2, -5000000000, 1e20, '-7', 1234.5, 0.5, '', 0, 1e10, 'no', 0, -0.01), (3, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 1, NULL);
+DELETE FROM casts WHERE id = 3;
+INSERT INTO times VALUES (1, '2026-01-02 13:04:05.678', '2026-03-04 05:06:07.123456', '2026-05-06 07:08:09', '2026-07-08 09:10:11', '2026-07-08 09:10:11', '31/12/2025 23:59 +0230', '2024-12-30 00:10:11');
+INSERT INTO times VALUES (2, '1969-12-31 23:59:59.999', '1969-12-31 23:59:59.999999', '1999-01-01 00:00:00', '1960-02-03 04:05:06', '1960-02-03 04:05:06', '1/2/1960 3:04 -0100', '2021-01-03 12:00:00');
+INSERT INTO times (id) VALUES (3);
+DELETE FROM times WHERE id = 3;
+INSERT INTO masked VALUES (1, 'a', 2, 3.5, 'd', 5, 1), (2, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO rekeyed VALUES (1, 'x', 'north', 1.5), (2, 'y', 'south', 20);
+UPDATE rekeyed SET code = 'z' WHERE id = 2;
+INSERT INTO single VALUES (1, 'one'), (2, NULL);
+DELETE FROM single WHERE id = 1;
