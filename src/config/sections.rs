@@ -22,6 +22,7 @@ use crate::model::{Fault, Operation, shell_word};
 /// Leaves room for the default dead-letter topic, and for short table names.
 const LONGEST_TOPIC_PREFIX: usize = 200;
 const LONGEST_STATE_TOPIC_PREFIX: usize = 200;
+const PREFERRED_PARTITIONS: i32 = 6;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pipeline {
@@ -404,12 +405,13 @@ impl Kafka {
             ));
         }
         let topic_prefix = written.unwrap_or_else(|| identity.default_topic_prefix());
+        let partitions = file.optional("kafka.partitions")?;
         let naming = TopicNaming::read(file)?;
         Ok(Self {
             brokers: file.list("kafka.brokers", address::broker)?.join(","),
             state_topic_prefix: identity.state_topic_prefix.clone(),
-            partitions: file.get("kafka.partitions")?,
-            has_chosen_partitions: file.is_written("kafka.partitions"),
+            partitions: partitions.unwrap_or(PREFERRED_PARTITIONS),
+            has_chosen_partitions: partitions.is_some(),
             replication: file.optional("kafka.replication")?,
             delivery: file.get("kafka.delivery")?,
             compression: file.get("kafka.compression")?,
