@@ -6,6 +6,7 @@
 mod binlog;
 mod check;
 mod cli;
+mod compare;
 mod config;
 mod credentials;
 mod engine;

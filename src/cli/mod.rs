@@ -1,6 +1,7 @@
 //! The command line. A command that does any work is a file with its arguments and its `run`.
 
 mod check;
+mod compare;
 mod dead_letters;
 mod identity;
 mod import;
@@ -37,7 +38,7 @@ struct Cli {
 
 const EXIT_CODES: &str = "Exit codes: 0 done, or stopped by a signal; \
                           1 stopped on something to fix; 2 bad usage or configuration; \
-                          3 check or verify found something.";
+                          3 check, compare or verify found something.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -61,6 +62,8 @@ enum Command {
     Identity(identity::Args),
     /// Print the pipeline file for a Debezium connector, and where it goes on
     Import(import::Args),
+    /// Hold the records that a pipeline would send against a running Debezium's; changes nothing
+    Compare(compare::Args),
     /// List the changes that were too large for their topics
     DeadLetters(dead_letters::Args),
     /// Send failed records round again, a bounded number of times: the retry gate
@@ -83,6 +86,7 @@ impl Command {
             Self::Run(args) => return run::run(args),
             Self::Status(args) => return status::run(args),
             Self::Verify(args) => return verify::run(args),
+            Self::Compare(args) => return compare::run(args),
             Self::Init(args) => init::run(args)?,
             Self::Snapshot(args) => snapshot::run(args)?,
             Self::Pause(args) => pause::run(args, Control::Pause)?,

@@ -51,6 +51,11 @@ impl TableFilter {
             || self.is_signal_table(name, ignore_case)
     }
 
+    /// For a reading that must start no snapshot.
+    pub(crate) fn forget_signal_table(&mut self) {
+        self.signal_table = None;
+    }
+
     pub(crate) fn is_signal_table(&self, name: &TableName, ignore_case: bool) -> bool {
         self.signal_table.iter().any(|it| it.matches([&name.database, &name.table], ignore_case))
     }

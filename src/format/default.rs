@@ -7,10 +7,29 @@ use super::codec::json::Json;
 use super::column::ValueFormat;
 use super::temporal::Temporal;
 use super::value::{self, Scratch};
+use crate::config::RecordSettings;
 use crate::model::{
-    Charset, Column, ColumnType, Date, DefaultValue, Label, MICROS_PER_DAY, MICROS_PER_SECOND,
-    Unscaled, Value,
+    Charset, Charsets, Column, ColumnType, Date, DefaultValue, Label, MICROS_PER_DAY,
+    MICROS_PER_SECOND, TableName, Unscaled, Value,
 };
+
+/// The text that the default has in a JSON record of an unhidden column.
+pub(crate) fn default_in_json(
+    table: &TableName,
+    column: &Column,
+    records: &RecordSettings,
+) -> Option<String> {
+    // The catalog has a literal in UTF-8, whatever the column's character set.
+    let column = Column { charset: Some("utf8mb4".into()), ..column.clone() };
+    let format =
+        match ValueFormat::plan(table, &column, records, false, &Charsets::default()).ok()?.0 {
+            ValueFormat::Decimal { scale } if records.has_decimal_numbers(false) => {
+                ValueFormat::DecimalNumber { scale }
+            }
+            format => format,
+        };
+    json(&column, &format)
+}
 
 /// The text that the default has in a JSON record. `format` is the column's, without its mask.
 pub(super) fn json(column: &Column, format: &ValueFormat) -> Option<String> {

@@ -34,6 +34,7 @@ pub(crate) use codec::{
     DatumReader, RegistrySchema, Target, Wanted, datum_reader, field_in, string_key_as_json,
 };
 pub(crate) use connect::Schema;
+pub(crate) use default::default_in_json;
 pub(crate) use definition::create_table;
 pub(crate) use envelope::{Provenance, SourceBlock, maxwell_key_names};
 pub(crate) use error::EncodeError;

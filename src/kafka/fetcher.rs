@@ -97,6 +97,20 @@ impl Fetcher {
         })
     }
 
+    /// By partition, the offset of the first record with this timestamp or a later one, or -1.
+    pub(super) fn offsets_at(&mut self, topic: &str, millis: i64) -> Result<Vec<i64>, Fault> {
+        self.persist(topic, |this| {
+            let mut offsets = Vec::new();
+            for (partition, leader) in (0..).zip(this.leaders.clone()) {
+                match this.list_offsets(leader, &[partition], millis, Isolation::ReadUncommitted)? {
+                    Ok(offset) => offsets.extend(offset),
+                    Err(failure) => return Ok(Err(failure)),
+                }
+            }
+            Ok(Ok(offsets))
+        })
+    }
+
     /// Absent if the partition does not have that offset.
     pub(super) fn fetch(
         &mut self,
@@ -172,7 +186,7 @@ impl Fetcher {
             let told = BTreeMap::from_iter(told.map(|it| (it.partition_index, it)));
             let offset = |partition| match told.get(partition) {
                 Some(it) if it.error_code != 0 => Err(refusal(code(it.error_code))),
-                Some(it) if it.offset >= 0 => Ok(it.offset),
+                Some(it) if it.offset >= 0 || timestamp >= 0 => Ok(it.offset),
                 _ => Err(refusal(Code::OffsetNotAvailable)),
             };
             partitions.iter().map(offset).collect()

@@ -25,7 +25,7 @@ pub(crate) use hanging::{Hanging, Resolution, TransactionSearch};
 #[cfg(feature = "kerberos")]
 pub(crate) use login::kerberos::choose_ticket_cache;
 pub(crate) use metadata::{KnownProducer, Metadata};
-pub(crate) use producer::{Writer, WriterSettings, codec_after_refusal};
+pub(crate) use producer::{Writer, WriterSettings, codec_after_refusal, partition_of};
 pub(crate) use rights::{TopicAccess, access_to, may_transact};
 pub(crate) use scan::{Seen, TopicScan, TopicScanner};
 pub(crate) use topics::{TopicSettings, Topics, USUAL_RECORD_LIMIT};

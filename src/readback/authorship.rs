@@ -235,6 +235,17 @@ impl Authorship {
             .is_some_and(|id| self.producers.is_complete || self.of_other_pipelines.contains(&id))
     }
 
+    /// Whether the pipeline has gone on where a connector stopped.
+    pub(crate) fn took_over(&self) -> bool {
+        self.producers.took_over
+    }
+
+    /// Whether it is another connector under the pipeline's name.
+    #[inline]
+    pub(crate) fn is_connector(&self, id: WriterId) -> bool {
+        self.writer(id).is_some_and(|writer| writer.maker == Maker::Connector)
+    }
+
     /// By the records noted so far.
     pub(crate) fn author(&self, id: WriterId) -> Author {
         let Some(writer) = self.writer(id) else { return Author::ThisPipeline };

@@ -149,7 +149,7 @@ impl Registry {
     }
 
     /// With its format, if the registry says that. `None` if it has no such id.
-    fn schema(&self, id: u32) -> Result<Option<(String, Option<RecordFormat>)>, Fault> {
+    pub(crate) fn schema(&self, id: u32) -> Result<Option<(String, Option<RecordFormat>)>, Fault> {
         let format = |kind: Option<&str>| match kind? {
             "PROTOBUF" => Some(RecordFormat::Protobuf),
             "JSON" => Some(RecordFormat::JsonSchemaRegistry),

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::layout::Layouts;
 use super::report::TableReport;
 use super::shape::{keeps_deleted_rows, key_names};
+use super::spelling::Spelling;
 use crate::config::Pipeline;
 use crate::format::{self, Outline, Routed};
 use crate::kafka::TopicScan;
@@ -65,6 +66,9 @@ pub(super) struct TableAudit {
     pub era: Era,
     pub lineage: Lineage,
     pub layouts: Layouts,
+    pub debezium: Spelling,
+    /// Rows that equal their records only as Debezium writes them.
+    pub respelled: u64,
     /// Its columns at the checkpoint, hidden ones too.
     columns: BTreeSet<String>,
     /// Its key and its columns after the last DDL since the checkpoint, if there was any.
@@ -183,6 +187,7 @@ impl TableAudit {
                 );
             }
         }
+        audit.debezium = Spelling::new(table, config, &audit.renamed);
         audit.take_lineage(lineage, config);
         audit
     }

@@ -94,7 +94,8 @@ pub(super) struct Details {
     pub layout: u32,
     /// As plain JSON.
     pub key: Vec<u8>,
-    /// One for each of the layout's columns.
+    /// One for each of the layout's columns. Where Debezium has written to the topic, a table's row
+    /// has as many again, of what Debezium would send.
     pub digests: Vec<[u8; 8]>,
 }
 

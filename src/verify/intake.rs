@@ -10,7 +10,7 @@ use super::audit::{TableAudit, Truncate};
 use super::classifier::Classified;
 use super::entry::{DetailFile, Details, EntryKind, RowEntry};
 use super::fold::Entries;
-use super::layout::{Eras, Origin};
+use super::layout::{Eras, Origin, digests};
 use crate::config::Pipeline;
 use crate::kafka::Seen;
 use crate::model::Fault;
@@ -24,6 +24,8 @@ pub(super) struct Intake {
     pub details: DetailFile,
     /// Of the entry at hand.
     scratch: Details,
+    /// Whether the last record of a topic was.
+    is_debeziums: bool,
     /// Whether the pipeline sends rows again after an ALTER, so that no record is excused by its age.
     repairs: bool,
     hides_columns: bool,
@@ -39,6 +41,7 @@ impl Intake {
             entries: Entries::new(&directory, |_, _| false),
             details: DetailFile::new(&directory),
             scratch: Details::default(),
+            is_debeziums: false,
             repairs: config.repair.enabled,
             hides_columns: config.columns.hides_anything(),
             delay: config.kafka.timeout.as_micros() as u64,
@@ -66,13 +69,15 @@ impl Intake {
     #[inline]
     pub(super) fn topic_record(
         &mut self,
-        entry: RowEntry,
+        (entry, is_debeziums): (RowEntry, bool),
         seen: &Seen<'_>,
         record: &Classified<'_>,
     ) -> Result<(), Fault> {
         let (audit, &Seen { partition, offset, timestamp, .. }) =
             (&mut self.audits[entry.table as usize], seen);
         audit.report.records += 1;
+        audit.debezium.is_needed |= is_debeziums && !audit.key.is_empty();
+        self.is_debeziums = is_debeziums;
         let age_counts = !self.repairs && audit.era != Era::default();
         let needs_date = age_counts || self.hides_columns || audit.truncate.is_some();
         let read_at = needs_date.then(|| record.read_at()).flatten();
@@ -145,9 +150,15 @@ impl Intake {
 
     #[inline]
     fn push(&mut self, entry: RowEntry, row: Option<&[u8]>, origin: Origin) -> Result<(), Fault> {
-        let layouts = &mut self.audits[entry.table as usize].layouts;
-        let digest =
-            layouts.read(row.unwrap_or_default(), origin, entry.has_key, &mut self.scratch);
+        let TableAudit { layouts, debezium, .. } = &mut self.audits[entry.table as usize];
+        let is_respelled =
+            debezium.is_needed && (!entry.has_key || origin.is_of_topic && self.is_debeziums);
+        let canonical = row.filter(|_| is_respelled).map(|row| debezium.canonical(row));
+        let row = canonical.as_deref().or(row).unwrap_or_default();
+        let digest = layouts.read(row, origin, entry.has_key, &mut self.scratch);
+        if debezium.is_needed && entry.has_key && entry.kind == EntryKind::TableRow {
+            self.scratch.digests.extend(digests(&debezium.as_sent(row)));
+        }
         let entry = RowEntry {
             hash: if entry.has_key { key_tag(&self.scratch.key) } else { digest },
             digest: (digest >> 64) as u64,

@@ -113,16 +113,22 @@ impl<'a> Judge<'a> {
             .or_insert_with(|| {
                 audit.layouts.counterparts(ours.layout, theirs.layout, &audit.lineage)
             });
-        let columns = audit.layouts.names(ours.layout).iter().zip(ours.digests);
+        let names = audit.layouts.names(ours.layout);
+        let is_debeziums = self.authorship.is_connector(record.last.writer);
+        let mut as_sent = ours.digests.iter().skip(names.len()).filter(|_| is_debeziums);
+        let (columns, mut is_respelled) = (names.iter().zip(&ours.digests), false);
         let (mut differing, mut is_whole) = (Vec::new(), true);
         for ((name, digest), counterpart) in columns.zip(counterparts.iter()) {
+            let as_sent = as_sent.next();
             match counterpart.position.and_then(|at| theirs.digests.get(at)).unwrap_or(&NULL) {
-                written if *written == digest => {}
+                written if written == digest => {}
+                written if Some(written) == as_sent => is_respelled = true,
                 _ if counterpart.is_exact => differing.push(name.clone()),
                 _ if audit.uncompared.contains(name) => is_whole = false,
                 _ => is_whole = !audit.uncompared.insert(name.clone()),
             }
         }
+        audit.respelled += u64::from(is_respelled && differing.is_empty());
         audit.report.partly_compared += u64::from(!is_whole);
         if !differing.is_empty() && self.report(audit, (Different, 1), &record.last, differing)? {
             self.count_unrepairable(audit, (Different, 1), record);

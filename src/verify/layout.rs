@@ -141,6 +141,10 @@ impl Layouts {
     }
 }
 
+pub(super) fn digests(row: &[u8]) -> impl Iterator<Item = [u8; 8]> {
+    members(row).map(|(_, value)| digest(value))
+}
+
 /// The same for each spelling of a value, because other programs may have written the topic.
 #[inline]
 fn digest(value: &[u8]) -> [u8; 8] {

@@ -20,6 +20,7 @@ mod reading;
 mod report;
 mod request;
 mod shape;
+mod spelling;
 
 use std::collections::BTreeSet;
 

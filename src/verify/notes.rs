@@ -243,6 +243,13 @@ fn note_oddities(audit: &mut TableAudit) {
         );
         report.note("same_key", text);
     }
+    if audit.respelled > 0 {
+        let text = format!(
+            "accepted {} that Debezium wrote in its own spelling, or with a column's default for NULL",
+            counted(audit.respelled, "row")
+        );
+        report.note("debezium", text);
+    }
     if audit.unreadable > 0 {
         let records = counted(audit.unreadable, "record");
         report.note("unreadable", format!("passed over {records} with neither a key nor a change"));

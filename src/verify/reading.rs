@@ -55,6 +55,20 @@ pub(super) fn read_topics(
                 }),
             })?;
         }
+        // Rows without a key need one spelling from the first on, and Debezium's may be in any partition.
+        if authorship.took_over() && tables.iter().any(|&at| intake.audits[at].key.is_empty()) {
+            scanner.scan(&topic, &mut |seen| match seen.key.or(seen.retry_count()) {
+                Some(_) => Ok(()),
+                None => classifier.classify(&raw(&topic, &seen, authorship), |record| {
+                    let writer = writer_of(config, &mut others, authorship, &seen, record)?;
+                    if let Some(at) = audit_of(record) {
+                        intake.audits[at as usize].debezium.is_needed |=
+                            authorship.is_connector(writer);
+                    }
+                    Ok(())
+                }),
+            })?;
+        }
         classifier.rewind();
         let (mut records, mut foreign, mut times) = (0u64, 0, HashMap::<i32, i64>::default());
         let scanned = scanner.scan(&topic, &mut |seen| {
@@ -75,7 +89,7 @@ pub(super) fn read_topics(
                     return Ok(());
                 }
                 let entry = RowEntry { table, writer, time: *time, ..RowEntry::default() };
-                intake.topic_record(entry, &seen, record)
+                intake.topic_record((entry, authorship.is_connector(writer)), &seen, record)
             })
         })?;
         for table in tables {

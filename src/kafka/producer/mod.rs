@@ -19,4 +19,4 @@ mod writer;
 
 pub(crate) use codec::codec_after_refusal;
 pub(crate) use settings::WriterSettings;
-pub(crate) use writer::Writer;
+pub(crate) use writer::{Writer, partition_of};

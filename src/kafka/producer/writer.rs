@@ -392,7 +392,7 @@ fn is_notice(record: &Record) -> bool {
 }
 
 /// As Java's producer chooses it. `partitions` must not be 0.
-fn partition_of(key: &[u8], partitions: usize) -> usize {
+pub(crate) fn partition_of(key: &[u8], partitions: usize) -> usize {
     ((murmur2(key) & 0x7fff_ffff) % partitions as u32) as usize
 }
 

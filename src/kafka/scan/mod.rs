@@ -64,6 +64,13 @@ impl TopicScanner {
         self.fetcher.spans(topic, Isolation::ReadUncommitted)
     }
 
+    /// By partition, the offset before which all records are older than this, in milliseconds
+    /// since 1970.
+    pub(crate) fn offsets_at(&mut self, topic: &str, millis: i64) -> Result<Vec<i64>, Fault> {
+        let (spans, found) = (self.spans(topic)?, self.fetcher.offsets_at(topic, millis)?);
+        Ok(spans.iter().zip(found).map(|(span, at)| if at < 0 { span.end } else { at }).collect())
+    }
+
     /// Whether retention or a request to delete records has dropped some. Compaction moves a
     /// partition's start too, but keeps the last record of each key.
     pub(crate) fn loses_records(&mut self, topic: &str) -> Result<bool, Fault> {

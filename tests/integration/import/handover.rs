@@ -97,8 +97,8 @@ fn binwake_goes_on_where_debezium_stopped() {
         is_done.store(true, Ordering::Relaxed);
         (file(imported)["start"].take(), writer.join().unwrap())
     });
-    drop(connect);
     run(&["--until-caught-up"]);
+    super::rehearsal::rehearse_and_sign_off(connect, &pipeline);
 
     let records = kafka.read(&topic);
     let (got, want) = (BTreeSet::from_iter(records.iter().map(change)), written(transactions));

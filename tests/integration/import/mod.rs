@@ -8,6 +8,7 @@ mod kafka_logins;
 mod mysql_logins;
 mod offsets;
 mod properties;
+mod rehearsal;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
