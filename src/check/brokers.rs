@@ -289,6 +289,9 @@ impl<'a> Brokers<'a> {
                             .shortfalls(&spec)
                             .into_iter()
                             .for_each(|it| report.add(Level::Note, it));
+                        for shortfall in offer.shortfalls_of_retention(&spec) {
+                            report.add(Level::Warning, shortfall);
+                        }
                         settings = offer.settings(&spec);
                     }
                     None => denials.add(resource, &["Create"]),

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
-use ureq::http::Request;
+use ureq::http::{Request, Uri};
 
 use super::cache::Cache;
 use super::{Token, http};
@@ -81,8 +81,11 @@ impl OidcClient {
 
     /// Without a password or a query, which may be secret.
     fn endpoint(&self) -> String {
-        let address = self.url.rsplit('@').next().and_then(|rest| rest.split('?').next());
-        format!("the token endpoint {}", address.unwrap_or_default())
+        let address = self.url.parse::<Uri>().ok().and_then(|url| {
+            let server = url.authority()?.as_str().rsplit('@').next()?;
+            Some(format!(" {server}{}", url.path()))
+        });
+        format!("the token endpoint{}", address.unwrap_or_default())
     }
 
     fn no_answer(&self, error: &ureq::Error) -> Fault {

@@ -122,11 +122,31 @@ fn a_token_file_may_be_saved_in_any_way_and_is_never_quoted() {
     for (text, told) in [
         ("", "no token"),
         ("Bearer s3cret", "no token"),
+        (r#"{"access_token":"s3cret"}"#, "no token"),
+        (r#""s3cret""#, "no token"),
         ("s3cret\r\nHost:x", "no token"),
         ("s3cret\x01a=b", "no token"),
         (&jwt(r#"{"exp":1}"#), "ended"),
     ] {
         let fault = read(text.as_bytes()).err().unwrap().to_string();
         assert!(fault.contains(told) && !fault.contains("s3cret"), "{fault}");
+    }
+}
+
+#[test]
+fn a_token_endpoint_is_named_without_its_password_or_query() {
+    for url in ["http://127.0.0.1:1/t?key=a@s3cret", "http://me:s3cret@127.0.0.1:1/t"] {
+        let (id, secret, scope, audience, tls) = Default::default();
+        let client = super::OidcClient {
+            url: url.into(),
+            id,
+            secret,
+            scope,
+            audience,
+            tls,
+            settings: [""; 4],
+        };
+        let fault = client.token().err().unwrap().to_string();
+        assert!(fault.contains("endpoint 127.0.0.1:1/t:") && !fault.contains("s3cret"), "{fault}");
     }
 }

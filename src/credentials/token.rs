@@ -40,8 +40,10 @@ impl Token {
             let fix = "correct the path, or let this user read the file";
             Fault::refused(format!("cannot read the token file of {setting}: {error}"), fix)
         })?;
-        let token = Self::new(text.trim(), None).ok_or_else(|| {
-            let fix = "have the file hold the token alone, with no JSON and no `Bearer` around it";
+        let token = Self::new(text.trim(), None).filter(|_| !text.contains('"'));
+        let token = token.ok_or_else(|| {
+            let fix =
+                "have the file hold the token alone, with no JSON, quotes or `Bearer` around it";
             Fault::refused(format!("{} holds no token", path.display()), fix)
         })?;
         match token.ends.elapsed() {

@@ -8,6 +8,7 @@ use crate::config::SASL_MECHANISMS;
 
 const JAAS: &str = "sasl.jaas.config";
 const URL: &str = "sasl.oauthbearer.token.endpoint.url";
+const SERVICE: &str = "sasl.kerberos.service.name";
 const BY_HAND: &str = "set [kafka.properties] by hand, as docs/reference/access.md shows";
 const IAM_HANDLER: &str = "IAMOAuthBearerLoginCallbackHandler";
 
@@ -58,6 +59,8 @@ pub(super) fn translate(state: &mut Translation, prefix: &str) {
         _ if is_iam => Kind::Iam,
         ("OAuthBearerLoginModule", _) | ("", Some("OAUTHBEARER")) => Kind::OAuth,
         ("Krb5LoginModule", _) | ("", Some("GSSAPI")) => Kind::Kerberos,
+        // It is Java's default mechanism.
+        ("", None) if login.state.connector.has(&login.name(SERVICE)) => Kind::Kerberos,
         ("PlainLoginModule" | "ScramLoginModule" | "", _) => Kind::Password,
         _ => return login.lacks(JAAS, format!("binwake has no such login module: {BY_HAND}")),
     };
@@ -180,10 +183,12 @@ impl Login<'_> {
     }
 
     fn kerberos(&mut self) {
-        let service = self.option("serviceName").or(self.own("sasl.kerberos.service.name"));
-        self.set("sasl.kerberos.service.name", service);
+        let service = self.option("serviceName").or(self.own(SERVICE));
+        self.set(SERVICE, service);
         self.copy("principal", "sasl.kerberos.principal");
-        let keytab = self.option("keyTab");
+        let path = self.jaas.take("keyTab");
+        let keytab = path
+            .and_then(|it| self.text(it.trim_start_matches("file://").trim_start_matches("file:")));
         if keytab.is_none() {
             let why = "no keytab is named: set sasl.kerberos.keytab, or name a ticket cache in KRB5CCNAME";
             self.lacks_anywhere(why.into());
@@ -216,8 +221,8 @@ impl Login<'_> {
 
     /// For a login whose module may be in a file of the worker's JVM.
     fn lacks_anywhere(&mut self, why: String) {
-        let has_jaas = self.state.connector.has(&self.name(JAAS));
-        self.lacks(if has_jaas { JAAS } else { "sasl.mechanism" }, why);
+        let is_written = |key: &&str| self.state.connector.has(&self.name(key));
+        self.lacks([JAAS, "sasl.mechanism"].into_iter().find(is_written).unwrap_or(SERVICE), why);
     }
 
     /// A property beside `sasl.jaas.config`.

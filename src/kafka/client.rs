@@ -53,7 +53,8 @@ impl Cluster {
             // A topic that the broker made up would have neither our partitions nor our settings.
             ("allow.auto.create.topics", "false"),
         ];
-        let (login, mut users) = (self.login()?, tls::for_librdkafka(&self.properties)?);
+        let (login, users) = (self.login()?, tls::for_librdkafka(&self.properties));
+        let mut users = users.map_err(while_rotating)?;
         login::for_librdkafka(login.as_ref(), &mut users);
         let users = users.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let mut config = ClientConfig::new();
@@ -83,7 +84,7 @@ impl Cluster {
     }
 
     pub(super) fn login(&self) -> Result<Option<Login>, Fault> {
-        Login::new(&self.brokers, &self.properties)
+        Login::new(&self.brokers, &self.properties).map_err(while_rotating)
     }
 
     /// A consumer that is given its partitions. It needs a group for that, but never joins it or
@@ -241,6 +242,12 @@ impl LoginRefusal {
             }
         }
     }
+}
+
+/// A file of certificates may be missing or half written for a moment, so a run that was let in
+/// before tries again.
+pub(super) fn while_rotating(fault: Fault) -> Fault {
+    fault.with(Symptom::LoginRefused)
 }
 
 fn cause_and_fix(code: Code) -> (Cause, &'static str) {

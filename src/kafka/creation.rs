@@ -233,7 +233,7 @@ impl Offer {
         }
     }
 
-    /// What to tell the operator, if this is less than `spec` wanted.
+    /// What to tell the operator, if it has fewer replicas or partitions than `spec` wanted.
     pub(crate) fn shortfalls(&self, spec: &TopicSpec) -> Vec<Fault> {
         let mut shortfalls = Vec::from_iter(self.shortfall_of_replicas(spec));
         if self.partitions < spec.partitions {
@@ -246,6 +246,12 @@ impl Offer {
                  so with [kafka] partitions",
             ));
         }
+        shortfalls
+    }
+
+    /// The same for the settings that keep records from being dropped.
+    pub(crate) fn shortfalls_of_retention(&self, spec: &TopicSpec) -> Vec<Fault> {
+        let mut shortfalls = Vec::new();
         for (wish, picked) in self.picked(spec).filter(|it| it.0.need == Need::Retention) {
             let best = &wish.options[0];
             let outcome = match picked {
@@ -363,7 +369,9 @@ mod tests {
         match offer {
             Ok(offer) => {
                 assert_eq!(created, [text(&offer)]);
-                format!("{}: {}", text(&offer), offer.shortfalls(spec).len())
+                let warnings =
+                    offer.shortfalls(spec).len() + offer.shortfalls_of_retention(spec).len();
+                format!("{}: {warnings}", text(&offer))
             }
             Err(refusal) => format!("refused {}", refusal.fault.what),
         }

@@ -130,6 +130,7 @@ impl Topics {
             Ok(offer) => {
                 tracing::info!("created topic {topic} ({})", described(&offer, spec));
                 self.warn_once(offer.shortfalls(spec));
+                self.warn_once(offer.shortfalls_of_retention(spec));
                 Some(offer)
             }
             Err(Refusal { code: Code::TopicAlreadyExists, .. }) => None,
@@ -348,6 +349,10 @@ fn creation_fix(topic: &str, code: Code) -> Option<&'static str> {
              name that Kafka refuses, set [kafka] state_topic_prefix",
             )
         }
+        _ if topic.starts_with('_') && (is_negotiable(code) || code == Code::InvalidTopic) => Some(
+            "have the cluster allow this topic, or create it yourself. If it is the name of a \
+             pipeline's side topic that Kafka refuses, give it another with a rule under [routing]",
+        ),
         _ => is_negotiable(code).then_some(
             "correct [kafka] partitions, replication or topic_config, or create the topic yourself",
         ),

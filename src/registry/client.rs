@@ -42,7 +42,8 @@ impl Response {
 
 impl Client {
     pub(super) fn new(settings: &config::RegistrySettings) -> Result<Self, Fault> {
-        let tls = Tls::from_files("[registry]", &settings.tls, Verify::AuthorityAndName)?;
+        let tls = Tls::from_files("[registry]", &settings.tls, Verify::AuthorityAndName)
+            .map_err(|fault| fault.with(Symptom::RegistryLoginRefused))?;
         let agent = Agent::config_builder()
             .http_status_as_error(false)
             // The password goes to the configured address and nowhere else.

@@ -142,9 +142,13 @@ fn endpoint_tls(properties: &Pairs) -> Result<Tls, Fault> {
         ("ssl.truststore.password", required(properties, "https.truststore.password").ok()),
     ];
     let given = as_for_brokers.into_iter().filter_map(|(name, it)| Some((name.into(), it?)));
-    Tls::from_properties(&Vec::from_iter(given)).map(Option::unwrap_or_default).map_err(|_| {
+    Tls::from_properties(&Vec::from_iter(given)).map(Option::unwrap_or_default).map_err(|fault| {
         Fault::invalid(
-            "the Kafka properties that begin with `https.` give no certificate",
+            format!(
+                "the Kafka properties that begin with `https.` give no certificate. They are read \
+                 like those with `ssl.`: {}",
+                fault.what
+            ),
             "give the authority that signed the token endpoint's certificate: a PEM file in \
              https.ca.location, or a store in https.truststore.location with https.truststore.password",
         )
@@ -159,8 +163,15 @@ fn extensions(list: &str) -> Result<Vec<(String, String)>, Fault> {
         let is_value = !value.is_empty() && value.bytes().all(|it| matches!(it, b' '..=b'~'));
         (is_key && is_value).then(|| (key.to_owned(), value.to_owned()))
     };
-    let pairs = list.split(',').filter(|pair| !pair.trim().is_empty());
-    pairs.map(parse).collect::<Option<_>>().ok_or_else(|| {
+    // A value may be a list itself, whose commas librdkafka's users escape.
+    let mut pairs = Vec::<String>::new();
+    for part in list.split(',').filter(|part| !part.trim().is_empty()) {
+        match pairs.last_mut().filter(|last| last.ends_with('\\') || !part.contains('=')) {
+            Some(last) => *last = format!("{},{part}", last.trim_end_matches('\\')),
+            None => pairs.push(part.into()),
+        }
+    }
+    pairs.iter().map(|pair| parse(pair)).collect::<Option<_>>().ok_or_else(|| {
         Fault::invalid(
             "the Kafka property `sasl.oauthbearer.extensions` cannot be read",
             "write it as logicalCluster=lkc-123,identityPoolId=pool-abc: names of letters, other \

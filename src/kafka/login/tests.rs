@@ -34,6 +34,15 @@ fn settings_that_cannot_make_a_login_are_named_without_their_values() {
 }
 
 #[test]
+fn an_extension_may_list_several_values() {
+    let oauth = "sasl.oauthbearer.token.endpoint.url=file:///t sasl.oauthbearer.extensions";
+    for list in ["pools=a,b,cluster=c", r"pools=a\,b,cluster=c"] {
+        let bearer = bearer::Bearer::of_oauth(&pairs(&format!("{oauth}={list}"))).unwrap();
+        assert_eq!(bearer.extensions, pairs("pools=a,b cluster=c"));
+    }
+}
+
+#[test]
 fn librdkafka_takes_iam_for_oauthbearer_and_sees_none_of_our_properties() {
     let mut properties = pairs("sasl.mechanism=AWS_MSK_IAM sasl.aws.profile=p https.ca.pem=x");
     let login = Login::new("b-1.c.x.c2.kafka.eu-west-1.amazonaws.com:9098", &properties).unwrap();

@@ -12,6 +12,7 @@ use super::RequestError;
 use crate::config::Address;
 use crate::kafka::Cluster;
 use crate::kafka::client::LoginRefusal;
+use crate::kafka::client::while_rotating;
 use crate::kafka::login::Login;
 use crate::model::{Cause, Fault};
 use crate::tls::{self, Connector, Tls};
@@ -32,12 +33,11 @@ impl<T: Read + Write> Transport for T {}
 
 impl Dialer {
     pub(in crate::kafka) fn new(cluster: &Cluster) -> Result<Self, Fault> {
+        let tls = Tls::from_properties(&cluster.properties)
+            .and_then(|tls| tls.as_ref().map(Connector::new).transpose());
         Ok(Self {
             cluster: cluster.clone(),
-            tls: Tls::from_properties(&cluster.properties)?
-                .as_ref()
-                .map(Connector::new)
-                .transpose()?,
+            tls: tls.map_err(while_rotating)?,
             login: cluster.login()?,
         })
     }

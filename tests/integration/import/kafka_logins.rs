@@ -84,7 +84,7 @@ fn each_login_module_becomes_properties_without_its_secrets() {
         json!({
             "sasl.kerberos.service.name": "brokers",
             "sasl.jaas.config": "com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true \
-                storeKey=true keyTab=\"/etc/cdc.keytab\" principal=\"cdc@EXAMPLE.TEST\";",
+                storeKey=true keyTab=\"file:/etc/cdc.keytab\" principal=\"cdc@EXAMPLE.TEST\";",
         }),
         json!({
             "sasl.mechanism": "GSSAPI", "sasl.kerberos.service.name": "brokers",
@@ -109,6 +109,7 @@ fn what_cannot_be_translated_of_a_login_is_named() {
             "no such login module",
         ),
         (json!({"sasl.mechanism": "GSSAPI"}), "no keytab is named"),
+        (json!({"sasl.kerberos.service.name": "kafka"}), "no keytab is named"),
     ] {
         import_login(&java).succeeds().says(&["WARN unsupported", told]);
     }

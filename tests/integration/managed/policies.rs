@@ -74,6 +74,8 @@ fn with_the_few_settings_of_msk_serverless(kafka: &Kafka, file: &Path) {
         "retention.bytes=.*",
     ];
     let pipeline = under(&rules, kafka, file);
+    let report = Outcome::of(&mut pipeline.command("check", &[])).exits(3).stdout;
+    assert!(report.contains("WARNING  Kafka refuses cleanup.policy=compact"), "{report}");
     runs_twice(&pipeline).warns_of("min.compaction.lag.ms=604800000, so new topics get");
     assert_has(kafka, &pipeline.state_topic(), "cleanup.policy=compact max.message.bytes=8388608");
     let kept = "cleanup.policy=delete retention.ms=-1 retention.bytes=-1";

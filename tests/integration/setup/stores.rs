@@ -116,6 +116,15 @@ fn a_pipeline_and_the_relay_reach_kafka_with_both_stores() {
     Outcome::of(&mut relay).succeeds().hides("s3cret").hides("unused");
     assert_eq!(kafka.read(&to).len(), 1);
 
+    // A repair makes new connections, and so meets a store that is being replaced.
+    let (mut running, store) = (pipeline.start().ready(), std::fs::read(&stores.trust).unwrap());
+    std::fs::remove_file(&stores.trust).unwrap();
+    pipeline.sql("TRUNCATE t");
+    running.wait_for_log("cannot read the Kafka property `ssl.truststore.location`");
+    std::fs::write(&stores.trust, store).unwrap();
+    running.wait_for_log("1 deleted");
+    running.terminate().succeeds();
+
     pipeline.set("kafka.properties.ssl.truststore.password", "s3cret?");
     pipeline
         .run(&["--until-caught-up"])
