@@ -71,7 +71,7 @@ pub(crate) use reload::{ByFile, Reloaded, reload};
 pub(crate) use repair::{PurgedLog, RepairSettings};
 pub(crate) use review::mistakes_in;
 pub(crate) use routing::*;
-pub(crate) use row_expression::RowExpression;
+pub(crate) use row_expression::{Literal, RowExpression};
 pub(crate) use secret::Secret;
 pub(crate) use sections::*;
 pub(crate) use settings::{all_section_names, header};

@@ -14,6 +14,8 @@ choice!(OutboxUpdates: Warn, Stop);
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Outbox {
     tables: Vec<Pattern<2>>,
+    /// It is no outbox, whatever `tables` matches.
+    signal_table: Option<Pattern<2>>,
     pub id: String,
     pub key: String,
     pub payload: String,
@@ -65,6 +67,7 @@ impl Outbox {
         };
         Ok(Some(Self {
             tables,
+            signal_table: file.parsed("signals.table", Pattern::parse)?,
             id: file.get("outbox.id")?,
             key: file.get("outbox.key")?,
             payload: file.get("outbox.payload")?,
@@ -83,7 +86,7 @@ impl Outbox {
     }
 
     pub(crate) fn has_table(&self, table: &TableName) -> bool {
-        names_table(&self.tables, table)
+        names_table(&self.tables, table) && !names_table(self.signal_table.as_slice(), table)
     }
 }
 

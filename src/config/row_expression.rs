@@ -1,6 +1,7 @@
 //! An expression about a record, in the language of the file's templates.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use minijinja::machinery::{Token, tokenize};
@@ -31,6 +32,15 @@ pub(crate) struct RowExpression {
     compiled: Arc<Expression<'static, 'static>>,
     /// What it looks at, each as the names that lead to it: `row`, `status`.
     pub paths: Vec<Vec<String>>,
+    /// Those of them that it compares with a literal.
+    pub comparisons: Vec<(Vec<String>, Literal)>,
+}
+
+/// The engine puts every number before every text, and calls none equal to one.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Literal {
+    Number,
+    Text,
 }
 
 impl RowExpression {
@@ -65,8 +75,14 @@ impl RowExpression {
                 "`{name}` is not known. Write row.{name} for a column, '{name}' for text, and none for NULL"
             ));
         }
-        let paths = Vec::from_iter(paths_in(&tokens)?);
-        Ok(Self { text: text.into(), compiled: compiled.into(), paths })
+        let found = paths_in(&tokens)?;
+        let comparisons = found.iter().flat_map(|(path, span)| {
+            let literals = compared_with(&tokens[..span.start], &tokens[span.end..]);
+            literals.into_iter().map(|it| (path.clone(), it))
+        });
+        let comparisons = comparisons.collect();
+        let paths = Vec::from_iter(BTreeSet::from_iter(found.into_iter().map(|(path, _)| path)));
+        Ok(Self { text: text.into(), compiled: compiled.into(), paths, comparisons })
     }
 
     pub(crate) fn evaluate(&self, variables: Value) -> Result<Value, Error> {
@@ -74,9 +90,10 @@ impl RowExpression {
     }
 }
 
-/// Each variable with the names that follow it, after a dot or as text in brackets.
-fn paths_in(tokens: &[Token]) -> Result<BTreeSet<Vec<String>>, String> {
-    let mut paths = BTreeSet::new();
+/// Each variable with the names that follow it, after a dot or as text in brackets, and the
+/// tokens that spell them.
+fn paths_in(tokens: &[Token]) -> Result<Vec<(Vec<String>, Range<usize>)>, String> {
+    let mut paths = Vec::new();
     for at in 1..tokens.len() {
         let (mut path, mut rest) = match &tokens[at - 1..] {
             [Token::Dot | Token::Pipe, ..] => continue,
@@ -105,9 +122,47 @@ fn paths_in(tokens: &[Token]) -> Result<BTreeSet<Vec<String>>, String> {
                 path[0]
             ));
         }
-        paths.insert(path);
+        paths.push((path, at..tokens.len() - rest.len()));
     }
     Ok(paths)
+}
+
+/// The literals that a variable is compared with, where each is a whole side of its comparison.
+fn compared_with(before: &[Token], after: &[Token]) -> Vec<Literal> {
+    use Token::*;
+    let compares = |it: &Token| matches!(it, Eq | Ne | Lt | Lte | Gt | Gte);
+    let is_edge = |it: &Token| {
+        matches!(it, VariableStart | VariableEnd | ParenOpen | ParenClose)
+            || matches!(it, Ident("and" | "or" | "not" | "if" | "else"))
+    };
+    let others = match (before, after) {
+        ([.., first], [sign, other, last, ..]) | ([.., first, other, sign], [last, ..])
+            if compares(sign) && is_edge(first) && is_edge(last) =>
+        {
+            vec![other]
+        }
+        (
+            [.., first],
+            [Ident("in"), BracketOpen, list @ ..]
+            | [Ident("not"), Ident("in"), BracketOpen, list @ ..],
+        ) if is_edge(first) => {
+            let members = list.as_chunks().0.iter();
+            let mut is_open = true;
+            let members = members.take_while(|[_, next]| {
+                let is_whole = is_open && matches!(next, Comma | BracketClose);
+                is_open = matches!(next, Comma);
+                is_whole
+            });
+            members.map(|[member, _]| member).collect()
+        }
+        _ => Vec::new(),
+    };
+    let literal = |other: &Token| match other {
+        Int(_) | Int128(_) | Float(_) => Some(Literal::Number),
+        Str(_) | String(_) => Some(Literal::Text),
+        _ => None,
+    };
+    others.into_iter().filter_map(literal).collect()
 }
 
 /// The engine would tell only when a row comes that far.

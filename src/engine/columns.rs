@@ -40,12 +40,11 @@ pub(super) async fn review(
         let admitted = plans.hiding.admit(&table, &plans.catalog);
         admitted.map_err(|fault| fault.within(format!("table {name}")))?;
         let has_new_keys = columns.iter().any(|column| is_in_key(&table, column));
-        cx.warn(
-            Warning::Columns,
-            name,
-            1,
-            older_records(cx.config(), name, &columns, has_new_keys),
-        );
+        let warning = match plans.outline_of(name).is_some_and(|it| it.outbox.is_some()) {
+            true => older_events(name, &columns),
+            false => older_records(cx.config(), name, &columns, has_new_keys),
+        };
+        cx.warn(Warning::Columns, name, 1, warning);
         let (scope, ignores_case) =
             (&cx.config().snapshot.scope, plans.catalog.dialect().ignores_case());
         if can_read_again(cx.config(), &table)
@@ -98,6 +97,17 @@ pub(crate) fn refuse_to_forget(config: &Pipeline, state: &State) -> Result<(), F
 /// Without a key, consumers would take the rows for new ones.
 fn can_read_again(config: &Pipeline, table: &Table) -> bool {
     config.snapshot.mode != SnapshotMode::Never && table.key().is_some()
+}
+
+fn older_events(outbox: &TableName, columns: &[String]) -> Fault {
+    Fault::refused(
+        format!(
+            "{outbox}: [columns] hides {} from now on, but the outbox's earlier events stay as they \
+             were sent",
+            columns.join(", ")
+        ),
+        "if they show those values, remove them from their topics with kafka-delete-records.sh",
+    )
 }
 
 fn older_records(

@@ -67,6 +67,10 @@ pub(super) fn unencodable(
 ) -> Fault {
     let argument = table.argument();
     let fix = match (error.setting_to_change(), error) {
+        // No repair would make up for the other events of an outbox in a transaction that is skipped.
+        (Some(fix), EncodeError::Step { .. }) => {
+            return Fault::refused(error.to_string(), fix).in_row(Some(table), key);
+        }
         (Some(fix), _) => fix,
         (_, EncodeError::UnprovenLabel { .. }) => {
             "MySQL 5.7 shows such a label whole only in a row: keep a row with it in the table and start again, with a longer [mysql] timeout if the table is large. On other servers, set binlog_row_metadata = FULL for the future"

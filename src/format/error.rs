@@ -87,7 +87,9 @@ impl EncodeError {
                 "choose another algorithm in [[columns.hash]]"
             }
             Self::Step { .. } => {
-                "correct that part of the file, or have it pass over this table with `tables` or `exclude_tables`"
+                "correct that part of the file, or narrow its `tables`. To leave out some rows, put a \
+                 step of the kind \"filter\" before it: [outbox] takes the place of a step of the \
+                 kind \"outbox\""
             }
             Self::FieldTwice { .. } => {
                 "give the added field another name in [flatten] or [routing]; for two columns, \

@@ -66,7 +66,7 @@ const SOURCE: MappingRows = &[
         Lacking(&[], "binwake runs no Java classes. The server chooses the plugin, and a token can come from a file in [mysql] password")),
     ("database.requireSSL database.verifyServerCertificate",
         Differs(&["false"], "TLS would be optional: use database.ssl.mode")),
-    ("database.connectionTimeZone driver.connectionTimeZone driver.serverTimezone",
+    ("database.connectionTimeZone database.connectionTimezone driver.connectionTimeZone driver.serverTimezone",
         Unneeded("a TIMESTAMP is read as an instant, whatever the server's zone")),
     ("database.jdbc.driver database.protocol database.useSSL database.allowPublicKeyRetrieval \
       database.characterEncoding database.useUnicode database.zeroDateTimeBehavior \

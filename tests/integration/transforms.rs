@@ -286,6 +286,16 @@ fn check_names_the_step_that_cannot_work() {
             3,
             "names `card`, which no captured table",
         ),
+        (
+            r#"transforms.steps = [{ kind = 'filter', where = "row.id in [1, '2']" }]"#,
+            3,
+            "row.id, and compares it with text",
+        ),
+        (
+            "transforms.steps = [{ kind = 'filter', tables = '*.orders', where = '(5 < row.zone)' }]",
+            3,
+            "row.zone, and compares it with a number",
+        ),
         ("outbox.tables = '*.outbox'", 3, "[outbox] cannot be applied"),
         (
             "columns.mask = { columns = '*.orders.card', length = 3 }
@@ -325,4 +335,43 @@ fn a_simple_groovy_filter_is_imported() {
     let pipeline = pipeline.with_toml(&file);
     pipeline.catch_up();
     assert_eq!(ids(&pipeline.records("orders")), [1, 2]);
+}
+
+#[test]
+fn a_decimal_is_a_number_to_a_filter_also_where_records_spell_it_as_text() {
+    let pipeline = pipeline(
+        "CREATE TABLE t (id INT PRIMARY KEY, n DECIMAL(9, 2)); INSERT INTO t VALUES (1, 0.1), (2, 900)",
+        r#"records.decimal = 'string'
+           transforms.steps = [{ kind = 'filter', where = "row.n > 100 and 'x' ~ row.id == 'x2'" }]"#,
+    );
+    pipeline.catch_up();
+    pipeline.sql("UPDATE t SET n = 20 WHERE id = 2");
+    pipeline.catch_up();
+    let want = [r#"r {"id":2}"#, r#"d {"id":2}"#, r#"tombstone {"id":2}"#];
+    assert_eq!(pipeline.records("t").iter().map(Record::outline).collect::<Vec<_>>(), want);
+}
+
+#[test]
+fn two_tables_that_are_routed_to_one_topic_are_a_warning() {
+    let pipeline = pipeline(
+        "CREATE TABLE a (id INT PRIMARY KEY, r TEXT); CREATE TABLE b LIKE a;
+         INSERT INTO a VALUES (1, 'e'); INSERT INTO b VALUES (1, 'e')",
+        r#"transforms.steps = [{ kind = 'route-by-content', topic = "'{p}.' ~ row.r" }]"#,
+    );
+    pipeline.catch_up().says(&["are both routed to the topic", "insert-field"]);
+}
+
+#[test]
+fn the_signal_table_is_no_outbox_and_an_event_without_a_topic_is_not_to_be_skipped() {
+    let schema = format!(
+        "{OUTBOX}; DROP TABLE orders; CREATE TABLE signals (id CHAR(9) PRIMARY KEY, type TEXT, data TEXT)"
+    );
+    let pipeline = pipeline(&schema, "");
+    let db = &pipeline.database;
+    let settings = format!("outbox.tables = '{db}.*'\nsignals.table = '{db}.signals'");
+    let pipeline = pipeline.with_toml(&settings);
+    pipeline.catch_up();
+    pipeline.sql("INSERT INTO outbox (id) VALUES (1)");
+    let stopped = pipeline.run(&["--until-caught-up"]).exits(1);
+    stopped.says(&["has no topic", "\"filter\""]).hides("skip_transactions");
 }

@@ -53,8 +53,25 @@ pub(in crate::engine) async fn open_route(
         schema_ids(cx, topic, address.registry_schemas().map_err(unplannable)?).await?;
     cx.note(Note::TopicOf(name.clone(), topic.clone()));
     snapshots.note_topics(capture);
+    let mut writers = snapshots.agenda.tables().filter(|(_, it)| it.topics.contains(topic));
+    if outline.kind == TopicKind::Keyed
+        && let Some(((one, _), (other, _))) = writers.next().zip(writers.next())
+    {
+        cx.warn_once(Warning::Transform, topic, share_keys([one, other], topic));
+    }
     capture.encoder.open(address, Target { topic: opened.id, schema_ids }, opened.limit);
     Ok(())
+}
+
+fn share_keys([one, other]: [&TableName; 2], topic: &str) -> Fault {
+    Fault::refused(
+        format!(
+            "rows of {one} and {other} are both routed to the topic {topic}, where two with equal \
+             keys replace each other"
+        ),
+        "nothing, if their keys differ. Else give each table's key a field of its own, with a step \
+         of the kind \"insert-field\"",
+    )
 }
 
 fn compacts_events(table: &TableName, topic: &str) -> Fault {

@@ -7,7 +7,9 @@ use minijinja::value::{Object, Value};
 
 use super::datum::{Datum, plain_decimal};
 use super::node::{Inputs, Node, Origin};
-use crate::config::RowExpression;
+use crate::config::{Literal, RowExpression};
+use crate::format::column::ValueFormat;
+use crate::format::connect::Type;
 use crate::format::error::EncodeError;
 use crate::format::value::Scratch;
 
@@ -57,9 +59,16 @@ impl Condition {
                 names.insert(path, None);
                 continue;
             }
+            let is_compared_with = |it| expression.comparisons.contains(&(path.clone(), it));
             let why = match &node {
                 None => "the records do not have it",
                 Some(node) if node.dependencies().has_hidden => "[columns] hides it",
+                Some(node) if is_number(node) && is_compared_with(Literal::Text) => {
+                    "compares it with text, but it is a number. Write a number as the records show it"
+                }
+                Some(node) if is_text(node) && is_compared_with(Literal::Number) => {
+                    "compares it with a number, but it is text. Put the number in quotes, or add `| int`"
+                }
                 Some(_) => "",
             };
             if !why.is_empty() {
@@ -92,7 +101,12 @@ impl Condition {
         inputs: &Inputs,
         scratch: &mut Scratch,
     ) -> Result<String, EncodeError> {
-        let value = |node: &Node| Ok(Some(value_of(node.get(inputs, scratch)?, &node.schema)));
+        let value = |node: &Node| {
+            Ok(Some(match node.get(inputs, scratch)? {
+                Datum::Text(digits) if is_number(node) => number(&digits),
+                datum => value_of(datum, &node.schema),
+            }))
+        };
         let all = self.inputs.iter().map(value).collect::<Result<_, EncodeError>>()?;
         let outcome = self.evaluate(&Arc::new(Values { all, lacked_one: false.into() }));
         outcome.map_err(|why| EncodeError::Step { step: self.step.clone(), why })
@@ -154,19 +168,35 @@ impl Object for Variables {
     }
 }
 
-/// A number with a fraction becomes the double that its digits would be in the expression.
-fn value_of(datum: Datum, schema: &crate::format::Schema) -> Value {
-    let number = |digits: String| match digits.parse::<i128>() {
+/// A DECIMAL is one however the records spell it.
+fn is_number(node: &Node) -> bool {
+    use Type::{Double, Float, Int8, Int16, Int32, Int64};
+    use ValueFormat::{Decimal, DecimalNumber, DecimalText};
+    matches!(node.schema.kind, Int8 | Int16 | Int32 | Int64 | Float | Double)
+        || matches!(&node.origin, Origin::Column(_, column)
+            if matches!(column.format, Decimal { .. } | DecimalNumber { .. } | DecimalText { .. }))
+}
+
+fn is_text(node: &Node) -> bool {
+    node.schema.kind == Type::String && !node.is_null() && !is_number(node)
+}
+
+/// One with a fraction becomes the double that its digits would be in the expression.
+fn number(digits: &str) -> Value {
+    match digits.parse::<i128>() {
         Ok(whole) => Value::from(whole),
         Err(_) => Value::from(digits.parse::<f64>().unwrap_or_default()),
-    };
+    }
+}
+
+fn value_of(datum: Datum, schema: &crate::format::Schema) -> Value {
     match datum {
         Datum::Null => Value::from(()),
         Datum::Boolean(value) => value.into(),
         Datum::Integer(whole) => i64::try_from(whole).map_or_else(|_| whole.into(), Value::from),
-        Datum::Float(value) => number(value.to_string()),
+        Datum::Float(value) => number(&value.to_string()),
         Datum::Double(value) => value.into(),
-        Datum::Decimal(unscaled, scale) => number(plain_decimal(unscaled, scale)),
+        Datum::Decimal(unscaled, scale) => number(&plain_decimal(unscaled, scale)),
         other => Value::from(&*other.into_text(schema)),
     }
 }
