@@ -103,10 +103,12 @@ fn read_log(
     let job =
         Job { settings: RunSettings::new(config, bounds), stop, metrics, started: Instant::now() };
     job.run_locally(State::default(), schemas, Box::new(consumer)).map_err(|fault| {
-        match fault.is(Symptom::NotInLog) {
-            true => Fault { fix: "give --since a time that the binlog reaches".into(), ..fault },
-            false => fault,
-        }
+        let fix = match fault.symptom {
+            Some(Symptom::NotInLog) => "give --since a time that the binlog reaches",
+            Some(Symptom::Redefined) => "give --since a time after the last DDL on that table",
+            _ => return fault,
+        };
+        Fault { fix: fix.into(), ..fault }
     })
 }
 

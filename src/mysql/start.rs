@@ -52,7 +52,8 @@ impl Inspector {
         Err(self
             .server
             .endpoint
-            .refusal(format!("cannot start from {start}: {}", why.what), WITHOUT_IT))
+            .refusal(format!("cannot start from {start}: {}", why.what), WITHOUT_IT)
+            .with(Symptom::NotInLog))
     }
 
     /// Where this server's log goes on after the crash that `before` has met. The GTIDs are those

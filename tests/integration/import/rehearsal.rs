@@ -110,6 +110,12 @@ pub(super) fn rehearse_and_sign_off(connect: Connect, beside: &Pipeline) {
     assert!(report["notes"].to_string().contains("their order under each key"));
     drop(connect);
 
+    pipeline.sql("ALTER TABLE flat DROP n");
+    compare(&flat, &[]).exits(1).says(&["give --since a time after the last DDL"]);
+    Outcome::of(&mut flat.command("compare", &["--since", "2999-01-01T00:00:00Z"]))
+        .exits(1)
+        .says(&["a time that the binlog reaches"]);
+
     sign_off(pipeline);
 }
 
