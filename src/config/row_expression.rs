@@ -30,11 +30,14 @@ static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
 pub(crate) struct RowExpression {
     text: String,
     compiled: Arc<Expression<'static, 'static>>,
-    /// What it looks at, each as the names that lead to it: `row`, `status`.
-    pub paths: Vec<Vec<String>>,
+    /// What it looks at.
+    pub paths: Vec<Path>,
     /// Those of them that it compares with a literal.
-    pub comparisons: Vec<(Vec<String>, Literal)>,
+    pub comparisons: Vec<(Path, Literal)>,
 }
+
+/// The names that lead to a value: `row`, `status`.
+type Path = Vec<String>;
 
 /// The engine puts every number before every text, and calls none equal to one.
 #[derive(Clone, Copy, PartialEq)]
@@ -92,7 +95,7 @@ impl RowExpression {
 
 /// Each variable with the names that follow it, after a dot or as text in brackets, and the
 /// tokens that spell them.
-fn paths_in(tokens: &[Token]) -> Result<Vec<(Vec<String>, Range<usize>)>, String> {
+fn paths_in(tokens: &[Token]) -> Result<Vec<(Path, Range<usize>)>, String> {
     let mut paths = Vec::new();
     for at in 1..tokens.len() {
         let (mut path, mut rest) = match &tokens[at - 1..] {
