@@ -271,6 +271,10 @@ impl Walk<'_> {
                     "Debezium has the statement's second, and binwake the commit's time",
                 );
             }
+            // An outbox's payload, alone or beside other fields.
+            (false, [] | ["payload"]) if is_same_document(ours?, theirs?) => {
+                return Some("the spelling of a JSON document");
+            }
             (true, ["before", field]) => (*field, format!("before.{field}")),
             (true, ["after", field]) | (false, [field]) => (*field, (*field).to_owned()),
             _ => return None,
@@ -286,6 +290,15 @@ impl Walk<'_> {
         }
         self.columns?.get(field)?.meant_difference(ours, theirs)
     }
+}
+
+/// Whether both are JSON strings that hold one document.
+fn is_same_document(ours: &[u8], theirs: &[u8]) -> bool {
+    let document = |value| {
+        let text: String = serde_json::from_slice(value).ok()?;
+        serde_json::from_str::<serde_json::Value>(&text).ok()
+    };
+    document(ours).is_some_and(|ours| Some(ours) == document(theirs))
 }
 
 /// The part of a value around this byte of it.

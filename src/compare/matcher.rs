@@ -7,6 +7,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 use twox_hash::XxHash3_128;
 
 use super::Options;
@@ -44,8 +45,9 @@ pub(super) struct Matcher<'a> {
     /// Debezium's that name no change and are nobody's counterpart, each with its topic.
     strays: Vec<(usize, Spooled)>,
     most_strays: usize,
-    /// In milliseconds since 1970.
+    /// Both in milliseconds since 1970. The log is read up to where it ended after `began`.
     since: i64,
+    began: i64,
     /// The stretch of the log that our records are of.
     first: Option<Place>,
     pub end: Place,
@@ -74,6 +76,7 @@ impl<'a> Matcher<'a> {
             strays: Vec::new(),
             most_strays: (options.max_records as usize * 2).max(100_000),
             since: options.since.as_millisecond(),
+            began: Timestamp::now().as_millisecond(),
             first: None,
             end: Place::default(),
             paired_between: None,
@@ -189,7 +192,8 @@ impl<'a> Matcher<'a> {
         Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Result<Report, Fault> {
+    /// `is_whole` says that our records reach the end of the log.
+    pub(super) fn finish(mut self, is_whole: bool) -> Result<Report, Fault> {
         for Unpaired { topic, change, ours, theirs } in std::mem::take(&mut self.unpaired) {
             let mut theirs = theirs.into_iter();
             for ours in ours {
@@ -205,9 +209,13 @@ impl<'a> Matcher<'a> {
             }
         }
         // Debezium sends in the log's order, so what it sent between two pairs is of the stretch.
-        let (first, last) = self.paired_between.unwrap_or_default();
+        // So is what it sent after them, of a log that has not grown past our records.
+        let (first, last) = self.paired_between.unwrap_or((i64::MAX, 0));
+        let last = if is_whole { last.max(self.began + 1) } else { last };
+        let mut earlier = 0;
         for at in 0..self.strays.len() {
             let (topic, stray) = self.strays[at];
+            earlier += u64::from(stray.timestamp <= first);
             if first < stray.timestamp && stray.timestamp < last {
                 let record = stray.read(&self.spool)?;
                 let key = self.comparer.shown_key(1, &record)?;
@@ -219,7 +227,14 @@ impl<'a> Matcher<'a> {
                 );
             }
         }
-        let notes = self.notes();
+        let mut notes = self.notes();
+        notes.extend((earlier > 0).then(|| {
+            format!(
+                "did not judge {} that only Debezium has, from before the first match: nothing tells \
+                 whether that is of a change before --since",
+                counted(earlier, "record")
+            )
+        }));
         self.report.conclude(notes);
         Ok(self.report)
     }

@@ -52,7 +52,7 @@ pub(crate) fn compare(config: &Pipeline, options: &Options) -> Result<Report, Fa
 
     let ended = read_log(config, options, own_schemas, &mut matcher)?;
     read_topics(&mut scanner, options, &mut matcher)?;
-    let mut report = matcher.finish()?;
+    let mut report = matcher.finish(ended != Ended::MaxRecords)?;
     if ended == Ended::MaxRecords {
         let most = options.max_records;
         report

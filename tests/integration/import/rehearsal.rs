@@ -13,6 +13,7 @@ const TABLES: &str = "
         at TIMESTAMP(3) NULL, price DECIMAL(8,2) DEFAULT 1.5, born DATE, f DOUBLE, e ENUM('a', 'b'));
     CREATE TABLE keyless (doc JSON);
     CREATE TABLE flat (id INT PRIMARY KEY, n INT DEFAULT 5);
+    CREATE TABLE box (id INT PRIMARY KEY, aggregatetype TEXT, aggregateid TEXT, payload JSON);
     INSERT INTO rich VALUES (1, '[1, 2]', NULL, NULL, '2024-01-01 00:00:01.1', NULL, NULL, 1, 'a');
     INSERT INTO keyless VALUES ('[1, 2]'), ('[5, 6]');
     INSERT INTO flat VALUES (1, 1), (2, 2)";
@@ -43,7 +44,11 @@ pub(super) fn rehearse_and_sign_off(connect: Connect, beside: &Pipeline) {
         "topic.creation.default.partitions": 12, "topic.creation.default.replication.factor": 1,
         "schema.history.internal.kafka.bootstrap.servers": kafka.brokers(),
         "schema.history.internal.kafka.topic": format!("{name}-history"),
-        "transforms": "flat", "transforms.flat.predicate": "flat", "predicates": "flat",
+        "transforms": "flat,box", "transforms.flat.predicate": "flat", "predicates": "flat,box",
+        "transforms.box.type": "io.debezium.transforms.outbox.EventRouter",
+        "transforms.box.route.topic.replacement": format!("{name}.events"),
+        "transforms.box.predicate": "box", "predicates.box.pattern": ".*box",
+        "predicates.box.type": "org.apache.kafka.connect.transforms.predicates.TopicNameMatches",
         "transforms.flat.type": "io.debezium.transforms.ExtractNewRecordState",
         "predicates.flat.type": "org.apache.kafka.connect.transforms.predicates.TopicNameMatches",
         "predicates.flat.pattern": ".*flat",
@@ -53,7 +58,8 @@ pub(super) fn rehearse_and_sign_off(connect: Connect, beside: &Pipeline) {
     let since = now(&pipeline);
     pipeline.set("mysql.server_id", 184_055);
     pipeline.set("records.format", "json-schemas");
-    pipeline.set("capture.exclude_tables", vec![format!("{database}.flat")]);
+    pipeline
+        .set("capture.exclude_tables", vec![format!("{database}.flat"), format!("{database}.box")]);
     let compare = |pipeline: &Pipeline, flags: &[&str]| {
         Outcome::of(&mut pipeline.command("compare", &[&["--since", &since], flags].concat()))
     };
@@ -108,6 +114,24 @@ pub(super) fn rehearse_and_sign_off(connect: Connect, beside: &Pipeline) {
     let report = report_of(compare(&flat, &["--json", "--wait", "80s"]), 0);
     assert_eq!(report["compared"], 5);
     assert!(report["notes"].to_string().contains("their order under each key"));
+
+    // Debezium's last record is one that this file would not send.
+    pipeline
+        .sql(r#"INSERT INTO flat VALUES (5, 5); INSERT INTO box VALUES (1, 'a', 'b', '{"a": 2}')"#);
+    kafka.wait_for_records(&pipeline.topic("flat"), 8);
+    let fewer = like(&format!(
+        "capture.tables = ['{database}.flat']\nflatten.enabled = true
+         transforms.steps = [{{ kind = 'filter', where = 'row.id < 5' }}]"
+    ));
+    let report = report_of(compare(&fewer, &["--json"]), 3);
+    assert_eq!(kinds(&report, false), ["record only from Debezium".to_owned()].into());
+
+    kafka.wait_for_records(&format!("{name}.events"), 1);
+    let outbox = like(&format!(
+        "capture.tables = ['{database}.box']\n[outbox]\ntables = '*.box'\nreplacement = '{name}.events'"
+    ));
+    let report = report_of(compare(&outbox, &["--json"]), 0);
+    assert_eq!((&report["compared"], kinds(&report, true).len()), (&json!(1), 1));
     drop(connect);
 
     pipeline.sql("ALTER TABLE flat DROP n");
