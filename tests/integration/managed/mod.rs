@@ -38,19 +38,11 @@ fn relays(kafka: &Kafka, brokers: &str) -> (Gate, Outcome) {
 
 #[test]
 fn the_oldest_kafka_that_has_transactions_takes_a_pipeline_and_the_relay() {
-    // That broker may list a new topic and then refuse it for good, which only a new broker cures.
-    let first_start = |_| {
-        let kafka = Kafka::oldest();
-        let pipeline = Pipeline::on(&crate::support::Mysql::shared(), &kafka, TABLES)
-            .with("kafka.compression", "zstd");
-        Outcome::of(&mut pipeline.command("check", &["--allow-warnings"])).succeeds();
-        let first = pipeline.run(&["--until-caught-up", "--max-duration", "40s"]);
-        (!first.stderr.contains("UnknownTopicOrPartition")).then_some((kafka, pipeline, first))
-    };
-    let (kafka, pipeline, first) =
-        (0..2).find_map(first_start).expect("two brokers refuse a topic");
-    first.succeeds().warns_of("refuses the compression zstd");
-    runs_twice(&pipeline);
+    let kafka = Kafka::oldest();
+    let pipeline = Pipeline::on(&crate::support::Mysql::shared(), &kafka, TABLES)
+        .with("kafka.compression", "zstd");
+    Outcome::of(&mut pipeline.command("check", &["--allow-warnings"])).succeeds();
+    runs_twice(&pipeline).warns_of("refuses the compression zstd");
     Outcome::of(&mut pipeline.command("verify", &[])).succeeds();
     relays(&kafka, kafka.brokers());
 }
