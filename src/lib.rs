@@ -31,6 +31,7 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod tls;
 mod verify;
 

@@ -19,8 +19,9 @@ use crate::config::Pipeline;
 use crate::format::RegistrySchema;
 use crate::model::{Cause, Fault};
 use crate::registry::{Registry, Version};
-use crate::runtime::{block_on, is_running};
+use crate::runtime::is_running;
 use crate::state::Stop;
+use crate::threads::block_on;
 use brokers::Brokers;
 
 /// `all` are the pipelines that would run together, this one among them.

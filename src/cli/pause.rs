@@ -9,7 +9,8 @@ use super::iteration::IterationFlag;
 use super::output;
 use crate::config::{self, Pipeline};
 use crate::model::{Control, Fault, Request};
-use crate::runtime::{Destination, block_on, is_running};
+use crate::runtime::{Destination, is_running};
+use crate::threads::block_on;
 
 /// For all of the pipelines together.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -1,5 +1,6 @@
 //! `binwake run`: runs pipelines until they end or are stopped.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use crate::engine::{Bounds, Ended};
 use crate::model::Fault;
 use crate::runtime::Job;
 use crate::service::{self, PositionView, Service, Settings, StalenessView};
+use crate::threads::set_pool_size;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -36,6 +38,9 @@ pub(super) struct Args {
     /// Serve /, /status, /metrics, /healthz and /readyz on this address, such as 127.0.0.1:9090
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// How many threads decode, encode and compress. Default: the cores that the process may use
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
     /// Share the pipelines with the other processes of this Kafka consumer group
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new(),
           conflicts_with_all = ["stdout", "until_caught_up", "max_records", "max_wait"])]
@@ -43,8 +48,18 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<ExitCode, Fault> {
-    let Args { paths, until_caught_up, max_records, max_duration, max_wait, stdout, listen, group } =
-        args;
+    let Args {
+        paths,
+        until_caught_up,
+        max_records,
+        max_duration,
+        max_wait,
+        stdout,
+        listen,
+        threads,
+        group,
+    } = args;
+    threads.and_then(|it| NonZeroUsize::new(it.into())).into_iter().for_each(set_pool_size);
     let bounds = Bounds { until_caught_up, max_records, max_duration, max_wait };
     let stop = signals::stop_token()?;
     let mut service = Service::new(Settings { paths, bounds, stdout, group, stop, summarise });

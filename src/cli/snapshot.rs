@@ -8,7 +8,8 @@ use super::iteration::IterationFlag;
 use super::{output, pause};
 use crate::config::{self, TableFilter};
 use crate::model::{Control, Fault, Purpose, Request};
-use crate::runtime::{Destination, block_on, tables_to_read};
+use crate::runtime::{Destination, tables_to_read};
+use crate::threads::block_on;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

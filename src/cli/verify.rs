@@ -7,7 +7,8 @@ use super::iteration::IterationFlag;
 use super::output::{FOUND_SOMETHING, Formatting};
 use crate::config::{self, Pipeline, TableFilter};
 use crate::model::Fault;
-use crate::runtime::{block_on, tables_to_read};
+use crate::runtime::tables_to_read;
+use crate::threads::block_on;
 use crate::verify::{self, Options};
 
 const WITHOUT_SOLE_WRITER: &str = "leave that flag out. For a pipeline that is its topics' only writer, \

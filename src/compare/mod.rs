@@ -22,8 +22,9 @@ use crate::kafka::{Seen, TopicScanner};
 use crate::metrics::Metrics;
 use crate::model::{Fault, Operation, Start, Symptom, Table};
 use crate::registry::Registry;
-use crate::runtime::{Job, block_on, cluster, open_source};
+use crate::runtime::{Job, cluster, open_source};
 use crate::state::State;
+use crate::threads::block_on;
 use differences::Comparer;
 use matcher::Matcher;
 use record::Record;
@@ -102,7 +103,7 @@ fn read_log(
     let (stop, metrics) = Default::default();
     let job =
         Job { settings: RunSettings::new(config, bounds), stop, metrics, started: Instant::now() };
-    job.run_locally(State::default(), schemas, Box::new(consumer)).map_err(|fault| {
+    block_on(job.run_locally(State::default(), schemas, Box::new(consumer)))?.map_err(|fault| {
         let fix = match fault.symptom {
             Some(Symptom::NotInLog) => "give --since a time that the binlog reaches",
             Some(Symptom::Redefined) => "give --since a time after the last DDL on that table",

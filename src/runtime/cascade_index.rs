@@ -6,12 +6,12 @@ use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::destination::cluster;
-use super::threads::crashed;
 use crate::config::Pipeline;
 use crate::kafka::TopicScanner;
 use crate::model::{Fault, IndexUpkeep, Records};
 use crate::mysql::SpoolSettings;
 use crate::store::{IndexCache, IndexLog};
+use crate::threads::crashed;
 
 const THREAD: &str = "the thread that loads the cascade index";
 

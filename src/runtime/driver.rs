@@ -35,8 +35,7 @@ pub(super) trait Sink {
     /// Adds the results of orders, as far as they are there.
     fn take_news(&mut self, _news: &mut News) {}
 
-    /// Blocks.
-    fn store_stop(&mut self, _stop: &Stop) -> Result<(), Fault> {
+    async fn store_stop(&mut self, _stop: Stop) -> Result<(), Fault> {
         Ok(())
     }
 }
@@ -65,6 +64,8 @@ impl<'a, S: Sink> Driver<'a, S> {
     pub(super) async fn drive<T>(&mut self, mut engine: Engine<'_, T>) -> T {
         let mut input = Input::Begin;
         loop {
+            // Other pipelines may share the thread.
+            tokio::task::coop::consume_budget().await;
             if self.stop.is_cancelled() {
                 engine.stop();
             }

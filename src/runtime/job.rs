@@ -11,7 +11,6 @@ use super::driver::{Driver, Sink};
 use super::kafka_sink::KafkaSink;
 use super::local::{Consumer, LocalSink};
 use super::source::MysqlSource;
-use super::threads::block_on;
 use crate::engine::{self, Delivered, Ended, History, RunSettings};
 use crate::kafka::state::this_process;
 use crate::metrics::Metrics;
@@ -31,50 +30,46 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// Blocks until the pipeline ends.
-    pub(crate) fn run(&self) -> Result<Ended, Fault> {
+    pub(crate) async fn run(&self) -> Result<Ended, Fault> {
         let config = &self.settings.config;
         let reading = Reading::AsReplica(config.identity.clone());
-        self.run_into(KafkaSink::new(config.clone(), Arc::clone(&self.metrics)), &reading)
+        self.run_into(KafkaSink::new(config.clone(), Arc::clone(&self.metrics)), &reading).await
     }
 
     /// The same from `state` into `consumer`, with `schemas` in place of the registry. The log is
     /// read on the side, which disturbs no other reader.
-    pub(crate) fn run_locally(
+    pub(crate) async fn run_locally(
         &self,
         state: State,
         schemas: Arc<Registry>,
         consumer: Consumer<'_>,
     ) -> Result<Ended, Fault> {
         let sink = LocalSink::new(&self.settings.config, &self.metrics, state, schemas, consumer);
-        self.run_into(sink, &Reading::Aside)
+        self.run_into(sink, &Reading::Aside).await
     }
 
-    fn run_into(&self, mut sink: impl Sink, reading: &Reading) -> Result<Ended, Fault> {
+    async fn run_into(&self, mut sink: impl Sink, reading: &Reading) -> Result<Ended, Fault> {
         let has_topics = matches!(reading, Reading::AsReplica(_));
         let settings = RunSettings { has_topics, ..self.settings.clone() };
         let mut history = History::new(Rc::new(settings), this_process());
         let outcome = loop {
-            // A runtime of its own takes every connection and task of the attempt down with it.
-            let outcome = block_on(self.attempt(&mut history, &mut sink, reading));
+            let outcome = Box::pin(self.attempt(&mut history, &mut sink, reading)).await;
             sink.close();
-            let fault = match outcome? {
-                Ok(ended) => return Ok(ended),
-                Err(fault) => fault,
-            };
-            if let Some(outcome) = block_on(self.pause(&mut history, fault))? {
+            let Err(fault) = outcome else { return outcome };
+            if let Some(outcome) = self.pause(&mut history, fault).await {
                 break outcome;
             }
         };
-        outcome.inspect_err(|fault| {
-            let Some(needs_a_run) = history.stores(fault) else { return };
+        if let Err(fault) = &outcome
+            && let Some(needs_a_run) = history.stores(fault)
+        {
             let settings = needs_a_run.then(|| self.settings.config.fingerprint());
-            if let Err(unstored) =
-                sink.store_stop(&Stop::at(jiff::Timestamp::now(), fault, settings))
-            {
+            let stop = Stop::at(jiff::Timestamp::now(), fault, settings);
+            if let Err(unstored) = sink.store_stop(stop).await {
                 tracing::info!("`binwake status` will not show why it stopped: {}", unstored.what);
             }
-        })
+        }
+        outcome
     }
 
     async fn attempt(

@@ -13,7 +13,6 @@ use super::lost_state::{refuse_earlier_rows, refuse_earlier_run};
 use super::schemas::schema_ids;
 use super::signal_topic::SignalTopic;
 use super::sink_thread::{SinkHistory, SinkThread};
-use super::threads::{crashed, unblock};
 use super::topic_readings::TopicReadings;
 use crate::config::Pipeline;
 use crate::engine::{Answer, Batch, News, Opened, Order, SinkQuestion};
@@ -23,6 +22,7 @@ use crate::metrics::Metrics;
 use crate::model::{Fault, MOVED_ID_BYTES, Records, TopicKind};
 use crate::registry::Registry;
 use crate::state::{Producers, State, Stop, TopicUuids};
+use crate::threads::{crashed, unblock};
 
 pub(super) struct KafkaSink {
     config: Pipeline,
@@ -304,7 +304,8 @@ impl Sink for KafkaSink {
         });
     }
 
-    fn store_stop(&mut self, stop: &Stop) -> Result<(), Fault> {
-        Destination::reach(self.config.clone())?.store_stop(Some(stop))
+    async fn store_stop(&mut self, stop: Stop) -> Result<(), Fault> {
+        let config = self.config.clone();
+        unblock(move || Destination::reach(config)?.store_stop(Some(&stop))).await
     }
 }

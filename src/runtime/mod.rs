@@ -24,7 +24,6 @@ mod sink_thread;
 mod source;
 mod state_editor;
 mod tables_to_read;
-mod threads;
 mod topic_readings;
 mod topic_spec;
 
@@ -38,5 +37,4 @@ pub(crate) use other_pipelines::OtherPipelines;
 pub(crate) use printer::run_to_stdout;
 pub(crate) use state_editor::StateEditor;
 pub(crate) use tables_to_read::tables_to_read;
-pub(crate) use threads::block_on;
 pub(crate) use topic_spec::{has_default_compaction, topic_spec};

@@ -12,7 +12,7 @@ use crate::registry::Unpacker;
 use crate::state::State;
 
 /// Runs the job for `--stdout`, and cancels `stop` when nobody reads any more.
-pub(crate) fn run_to_stdout(job: &Job, stop: &CancellationToken) -> Result<Ended, Fault> {
+pub(crate) async fn run_to_stdout(job: &Job, stop: &CancellationToken) -> Result<Ended, Fault> {
     let schemas = Arc::default();
     let mut unpacker = Unpacker::new(Arc::clone(&schemas), &job.settings.config);
     let print =
@@ -27,7 +27,7 @@ pub(crate) fn run_to_stdout(job: &Job, stop: &CancellationToken) -> Result<Ended
                 "send it to a place that has room and may be written",
             )),
         };
-    job.run_locally(State::default(), schemas, Box::new(print))
+    job.run_locally(State::default(), schemas, Box::new(print)).await
 }
 
 fn print(records: &Records, topics: &[String], unpacker: &mut Unpacker) -> io::Result<()> {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::threads::unblock;
 use crate::config::Pipeline;
 use crate::format::RegistrySchema;
 use crate::model::Fault;
 use crate::registry::{Registry, Version};
+use crate::threads::unblock;
 
 /// Of the schemas of a topic's keys and values. The registry is opened when it is first needed.
 pub(super) async fn schema_ids(

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::task::JoinHandle;
 
 use super::destination::{Destination, cluster};
-use super::threads::crashed;
 use crate::kafka::TopicScanner;
 use crate::model::Fault;
 use crate::state::{SignalOffsets, TopicUuids};
+use crate::threads::crashed;
 
 /// The values of the records that are for this pipeline, and the offsets after them.
 type Signals = (SignalOffsets, Vec<Vec<u8>>);

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::threads::crashed;
 use crate::engine::{Batch, CommitStep, CommitTiming, Committer};
 use crate::identity::is_state_topic;
 use crate::kafka::Topics;
@@ -15,6 +14,7 @@ use crate::kafka::state::StateWriter;
 use crate::metrics::{Metrics, Tally};
 use crate::model::{Cause, FRAMING_BYTES, Fault, REPAIR_CAUSE, Records};
 use crate::state::Producers;
+use crate::threads::crashed;
 
 const THREAD: &str = "the thread that writes to Kafka";
 const IDLE_CHECK: Duration = Duration::from_secs(1);

@@ -12,7 +12,6 @@ use super::destination::Destination;
 use super::hosts::{Host, open_source};
 use super::is_running::is_running;
 use super::lost_state::refuse_earlier_run;
-use super::threads::block_on;
 use crate::config::{Pipeline, SnapshotMode};
 use crate::engine::{self, Gap};
 use crate::kafka::state::{StateWriter, this_process};
@@ -23,6 +22,7 @@ use crate::model::{
 use crate::mysql::{Inspector, continue_from};
 use crate::schema::Entry;
 use crate::state::{Definition, Definitions, Export, State, Subject};
+use crate::threads::block_on;
 
 /// A server lists a reader that has gone until a heartbeat to it fails.
 const LISTED_AFTER_DEATH: Duration = Duration::from_secs(5);

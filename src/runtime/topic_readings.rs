@@ -11,7 +11,6 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::destination::cluster;
 use super::other_pipelines::OtherPipelines;
-use super::threads::{crashed, unblock};
 use crate::config::{ExistingRows, Pipeline};
 use crate::engine::TopicReading;
 use crate::engine::read::CHUNK_BYTES;
@@ -22,6 +21,7 @@ use crate::readback::{Authorship, TopicRecord};
 use crate::registry::{Registry, Unpacker};
 use crate::state::Producers;
 use crate::store::TopicRows;
+use crate::threads::{crashed, unblock};
 
 const THREAD: &str = "the thread that reads a topic for a repair";
 /// So many tables' rows are kept for so long after their repairs, for the next ones.

@@ -43,7 +43,7 @@ pub(crate) struct Settings {
     pub stdout: bool,
     pub group: Option<String>,
     pub stop: CancellationToken,
-    /// Called on a pipeline's own thread when it ends without a fault. The flag is `stdout`.
+    /// Called on a pipeline's thread when it ends without a fault. The flag is `stdout`.
     pub summarise: fn(&Job, Ended, bool) -> Result<(), Fault>,
 }
 

@@ -12,8 +12,9 @@ use crate::config::Pipeline;
 use crate::metrics::{Metrics, TableProgress, time_of};
 use crate::model::{Fault, Position, Purpose, TableName};
 use crate::mysql::{Log, LogStep, Reading, SpoolSettings, table_rows};
-use crate::runtime::{Destination, block_on, is_running, open_source};
+use crate::runtime::{Destination, is_running, open_source};
 use crate::state::State;
+use crate::threads::block_on;
 
 /// What MySQL could not be asked is absent.
 #[derive(Default, Serialize)]

@@ -1,12 +1,14 @@
-//! One pipeline in the supervisor's hands: whether it is to run, and the thread that runs it.
+//! One pipeline in the supervisor's hands: whether it is to run, and its run.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
+use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::view::{PipelineFacts, PipelineState};
 use super::{Message, Settings};
@@ -16,6 +18,7 @@ use crate::engine::{Bounds, Ended, RunSettings};
 use crate::metrics::Metrics;
 use crate::model::{Cause, Fault, Symptom};
 use crate::runtime::{Destination, Job, run_to_stdout};
+use crate::threads::{spawn_pipeline, unblock};
 
 /// A pipeline whose server never answered or let it in is tried again, if others run on, after so
 /// many times its `[retry] max_backoff`.
@@ -142,23 +145,25 @@ impl Supervised {
         let stays_in_group = self.assignment.is_some() && !job.settings.is_bounded();
         let may_be_rotating = Arc::clone(&self.may_be_rotating);
         let (prints, stop_all) = (settings.stdout, settings.stop.clone());
-        let work = move || {
-            let run = || {
-                let ended = if prints { run_to_stdout(&job, &stop_all) } else { job.run() }?;
+        let work = async move || {
+            let run = async {
+                let ended =
+                    if prints { run_to_stdout(&job, &stop_all).await } else { job.run().await }?;
                 summarise(&job, ended, prints).map(|()| ended)
             };
-            let outcome = span.in_scope(|| catch_unwind(AssertUnwindSafe(run)));
+            let outcome = AssertUnwindSafe(run.instrument(span)).catch_unwind().await;
             let outcome = outcome.unwrap_or_else(|_| {
                 Err(Fault::refused("the pipeline has crashed", "report this as a bug"))
             });
             let is_locked_out = outcome.as_ref().is_err_and(|it| it.is(Symptom::LoginRefused));
-            let may_be = stays_in_group && is_locked_out && may_have_run(&job.settings.config);
+            let config = &job.settings.config;
+            let may_be = stays_in_group && is_locked_out && may_have_run(config.clone()).await;
             may_be_rotating.store(may_be, Ordering::Relaxed);
-            let _ = messages.send(Message::Ended(job.settings.config.identity.clone(), outcome));
+            let _ = messages.send(Message::Ended(config.identity.clone(), outcome));
         };
-        match std::thread::Builder::new().name("pipeline".into()).spawn(work) {
-            Ok(_) => self.run = Some(Running { stop, began, waiters: Vec::new() }),
-            Err(error) => self.fail(Fault::no_thread(error)),
+        match spawn_pipeline(work) {
+            Ok(()) => self.run = Some(Running { stop, began, waiters: Vec::new() }),
+            Err(fault) => self.fail(fault),
         }
     }
 
@@ -275,7 +280,7 @@ impl Supervised {
 }
 
 /// Kafka has let this worker into the group, so if it refuses now, it is its secret that has changed.
-fn may_have_run(config: &Pipeline) -> bool {
-    let state = Destination::reach(config.clone()).and_then(|it| it.read_state());
+async fn may_have_run(config: Pipeline) -> bool {
+    let state = unblock(move || Destination::reach(config)?.read_state()).await;
     !state.is_ok_and(|state| state.checkpoint.is_none())
 }

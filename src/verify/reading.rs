@@ -22,6 +22,7 @@ use crate::registry::{Registry, Unpacker};
 use crate::runtime::{Job, OtherPipelines};
 use crate::schema::Entry;
 use crate::state::{Definition, State, Subject};
+use crate::threads::block_on;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -154,7 +155,7 @@ pub(super) fn read_tables(
         RunSettings { chosen_tables: Some(names), ..RunSettings::new(config.clone(), bounds) };
     let (stop, metrics) = Default::default();
     let job = Job { settings, stop, metrics, started: Instant::now() };
-    job.run_locally(state, schemas, Box::new(consumer))?;
+    block_on(job.run_locally(state, schemas, Box::new(consumer)))??;
     Ok(row_topics)
 }
 

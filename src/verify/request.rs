@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use super::audit::TableAudit;
 use crate::config::Pipeline;
 use crate::model::{Fault, Progress, Purpose, Request, TableName};
-use crate::runtime::{Destination, block_on, is_running};
+use crate::runtime::{Destination, is_running};
 use crate::state::State;
+use crate::threads::block_on;
 
 /// A pipeline that commits nothing for this long is not waited for.
 const PATIENCE: Duration = Duration::from_secs(8);

@@ -15,12 +15,12 @@ use std::sync::atomic::Ordering;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::threads::crashed;
 use crate::engine::News;
 use crate::engine::read::{Chunk, ReaderNews, Task};
 use crate::metrics::Metrics;
 use crate::model::Fault;
 use crate::mysql::{Server, SpoolSettings};
+use crate::threads::crashed;
 use pool::{Pool, READER};
 use shared::{FromReader, Scanned, Shared, View};
 

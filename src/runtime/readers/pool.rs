@@ -15,7 +15,7 @@ use super::shared::{FromReader, Shared};
 use crate::engine::read::{ReaderNews, Task};
 use crate::model::{Fault, Symptom, Warning};
 use crate::mysql::{ConnectionDemand, Scanner};
-use crate::runtime::threads::{block_on, crashed};
+use crate::threads::{block_on, crashed};
 
 pub(super) const READER: &str = "a thread that reads the snapshot";
 /// How long a reader that got no connection leaves the work to the others.

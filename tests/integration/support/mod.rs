@@ -8,6 +8,7 @@ mod clear_password;
 mod connect;
 pub(crate) mod converter;
 pub(crate) mod corpus;
+mod distant;
 pub(crate) mod end_state;
 mod fleet;
 pub(crate) mod fold;
@@ -31,6 +32,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use clear_password::ClearPasswordFront;
 pub(crate) use connect::Connect;
+pub(crate) use distant::Distant;
 pub(crate) use fleet::Fleet;
 pub(crate) use gateway::Gateway;
 pub(crate) use kafka::Kafka;

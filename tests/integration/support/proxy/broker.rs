@@ -53,11 +53,9 @@ struct Swap {
 
 impl Proxy {
     pub(crate) fn to_broker(kafka: &Kafka) -> Self {
-        let (host, port) = kafka.brokers().split_once(':').unwrap();
-        let port: u16 = port.parse().expect("there is one broker");
+        let port = kafka.brokers().split_once(':').unwrap().1.parse().expect("there is one broker");
         let proxy = Self::to(port);
-        let address = |port| [host.as_bytes(), &u32::from(port).to_be_bytes()].concat();
-        let addresses = [port, proxy.port].map(address);
+        let addresses = broker_addresses(port, proxy.port);
         proxy.shared.lock().broker = Some(Plot { addresses, ..Plot::default() });
         proxy
     }
@@ -193,7 +191,7 @@ fn ask(server: &mut TcpStream, request: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// With its length in front.
-fn read_frame(socket: &mut TcpStream) -> io::Result<Vec<u8>> {
+pub(crate) fn read_frame(socket: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut length = [0; 4];
     socket.read_exact(&mut length)?;
     let mut frame = vec![0; 4 + u32::from_be_bytes(length) as usize];
@@ -202,7 +200,12 @@ fn read_frame(socket: &mut TcpStream) -> io::Result<Vec<u8>> {
     Ok(frame)
 }
 
-fn replace(frame: &mut [u8], [from, to]: &[Vec<u8>; 2]) {
+/// Of a broker and of a relay to it, as they are written in an answer.
+pub(crate) fn broker_addresses(broker: u16, relay: u16) -> [Vec<u8>; 2] {
+    [broker, relay].map(|port| [&b"127.0.0.1"[..], &u32::from(port).to_be_bytes()].concat())
+}
+
+pub(crate) fn replace(frame: &mut [u8], [from, to]: &[Vec<u8>; 2]) {
     while let Some(at) = memmem::find(frame, from) {
         frame[at..at + to.len()].copy_from_slice(to);
     }
