@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::poll_immediate;
 use mysql_async::prelude::{FromRow, FromValue};
-use mysql_async::{Error, Row};
+use mysql_async::{Error, Row, ServerError};
 use tokio::time::timeout;
 
 use super::direct::Direct;
@@ -93,6 +93,13 @@ pub(super) enum Locks {
     Avoided,
 }
 
+/// The server's error for one of several statements.
+pub(super) struct Rejected {
+    pub code: u16,
+    /// What to fail with if the code is not tolerated.
+    pub fault: Fault,
+}
+
 pub(crate) struct Connection {
     client: Direct,
     pub endpoint: Endpoint,
@@ -144,6 +151,37 @@ impl Connection {
         self.treat_locks(locks).await?;
         let rows = self.send(sql, |code| code != DEADLOCK, DEADLOCK_RETRIES).await?;
         Ok(rows.ok_or(self.tolerated))
+    }
+
+    /// Sends any number of statements in one round trip, and gives each one's rows or error. The
+    /// server runs them in order, also those after one that fails. One that loses a deadlock is
+    /// counted in [`Self::deadlocks`], but not made again.
+    pub(super) async fn rows_of_each(
+        &mut self,
+        statements: &[impl AsRef<str>],
+        locks: Locks,
+    ) -> Result<Vec<Result<Vec<Row>, Rejected>>, Fault> {
+        self.treat_locks(locks).await?;
+        statements.iter().for_each(|sql| self.client.queue_query(sql.as_ref()));
+        let patience = self.endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE);
+        let mut answers = Vec::with_capacity(statements.len());
+        for sql in statements {
+            let doing = Doing::Query(sql.as_ref());
+            let answer = async {
+                match self.client.queued_rows().await {
+                    Err(ref error @ Error::Server(ServerError { code, .. })) => {
+                        self.deadlocks += u64::from(code == DEADLOCK);
+                        Ok(Err(Rejected {
+                            code,
+                            fault: errors::fault(&self.endpoint, doing, error),
+                        }))
+                    }
+                    outcome => outcome.map(Ok),
+                }
+            };
+            answers.push(self.endpoint.within(patience, doing, answer).await?);
+        }
+        Ok(answers)
     }
 
     /// Changes the session only where it differs, since such looks come by the thousand.

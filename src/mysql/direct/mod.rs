@@ -85,6 +85,31 @@ impl Direct {
     /// `sql` must be one statement. Of a procedure's results, this gives the first.
     pub(super) async fn query(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
         self.run(&[&[Command::COM_QUERY as u8], sql.as_bytes()].concat()).await?;
+        self.text_rows().await
+    }
+
+    /// Sends a statement without waiting for the answers to earlier ones. Nothing may be sent in
+    /// another way until [`Self::queued_rows`] has been called for each.
+    pub(super) fn queue_query(&mut self, sql: &str) {
+        self.packets.queue(&[&[Command::COM_QUERY as u8], sql.as_bytes()].concat(), true);
+    }
+
+    /// The answer to the oldest statement that is queued.
+    pub(super) async fn queued_rows(&mut self) -> Result<Vec<Row>, Error> {
+        self.turn_to_answer()?;
+        self.begin_result().await?;
+        self.text_rows().await
+    }
+
+    fn turn_to_answer(&mut self) -> Result<(), Error> {
+        let before = std::mem::replace(&mut self.answer, AnswerState::Midway);
+        match before != AnswerState::Midway && self.packets.turn_to_answer() {
+            true => Ok(()),
+            false => Err(DriverError::ConnectionClosed.into()),
+        }
+    }
+
+    async fn text_rows(&mut self) -> Result<Vec<Row>, Error> {
         let mut all = Vec::new();
         while self.next_packet_is_row().await? {
             all.push(rows::of_text(self.packets.current(), &self.columns).ok_or_else(unexpected)?);
@@ -191,7 +216,9 @@ impl Direct {
     }
 
     async fn send(&mut self, command: &[u8]) -> Result<(), Error> {
-        if std::mem::replace(&mut self.answer, AnswerState::Midway) == AnswerState::Midway {
+        if std::mem::replace(&mut self.answer, AnswerState::Midway) == AnswerState::Midway
+            || self.packets.has_queued()
+        {
             return Err(DriverError::ConnectionClosed.into());
         }
         if let Some(id) = self.statement.take() {
@@ -273,7 +300,7 @@ pub(super) fn unexpected() -> Error {
 #[cfg(test)]
 mod tests {
     use futures_executor::block_on;
-    use tokio::io::{AsyncWriteExt, duplex};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 
     use super::*;
 
@@ -290,6 +317,30 @@ mod tests {
             assert!(direct.next_row(&mut Vec::new()).await.is_err());
             assert!(direct.query("DO 0").await.unwrap().is_empty());
         });
+    }
+
+    #[test]
+    fn queued_statements_get_their_own_answers_though_neither_side_has_room() {
+        const REFUSED: &[u8] = b"\x05\0\0\x01\xff\x25\x05no";
+        const DONE: &[u8] = b"\x07\0\0\x01\0\0\0\x02\0\0\0";
+        let (ours, mut theirs) = duplex(4);
+        let mut direct = Direct::over(Packets::new(ours));
+        let serve = async {
+            for _ in 0..100 {
+                let mut command = [0; 9];
+                theirs.read_exact(&mut command).await.unwrap();
+                theirs.write_all(if command[8] == b'0' { REFUSED } else { DONE }).await.unwrap();
+            }
+        };
+        let ask = async {
+            (0..100).for_each(|number| direct.queue_query(&format!("DO {}", number % 3)));
+            for number in 0..100 {
+                assert_eq!(direct.queued_rows().await.is_err(), number % 3 == 0);
+            }
+            direct.queue_query("DO 1");
+            assert!(direct.query("DO 2").await.is_err(), "it would get the other's answer");
+        };
+        block_on(futures_util::future::join(serve, ask));
     }
 
     #[test]

@@ -3,12 +3,14 @@
 //! A packet is a run of frames, each with three bytes of length and one of sequence number. Every
 //! frame but the last is as long as a frame can be.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use crate::mysql::connection::LARGEST_PACKET;
@@ -35,12 +37,26 @@ pub(in crate::mysql) struct Packets {
     /// The bytes of the next packet's frames whose successors' headers are cut out already.
     joined: usize,
     sequence: u8,
+    /// Commands that were queued, until the stream has taken and flushed them.
+    unsent: Option<BytesMut>,
+    /// For each of those, the sequence number that its answer begins with.
+    awaited: VecDeque<u8>,
 }
 
 impl Packets {
     pub(in crate::mysql) fn new(stream: impl Socket + 'static) -> Self {
         let (stream, buffer) = (Box::new(stream), vec![0; USUAL_BYTES]);
-        Self { stream, buffer, current: 0..0, unread: 0..0, joined: 0, sequence: 0 }
+        let (unsent, awaited) = (None, VecDeque::new());
+        Self {
+            stream,
+            buffer,
+            current: 0..0,
+            unread: 0..0,
+            joined: 0,
+            sequence: 0,
+            unsent,
+            awaited,
+        }
     }
 
     /// Goes on over what `wrap` makes of the stream.
@@ -137,26 +153,77 @@ impl Packets {
     #[inline]
     pub(super) async fn next(&mut self) -> io::Result<&[u8]> {
         while !self.advance()? {
-            poll_fn(|context| self.poll_read(context)).await?;
+            poll_fn(|context| {
+                self.write_queued(context)?;
+                self.poll_read(context)
+            })
+            .await?;
         }
         Ok(self.current())
     }
 
+    /// Has a command sent while earlier answers are read. Writing never keeps us from reading, so
+    /// no number of commands can block both sides.
+    pub(super) fn queue(&mut self, command: &[u8], has_answer: bool) {
+        let (unsent, mut sequence) = (self.unsent.get_or_insert_default(), 0_u8);
+        for frame in frames(command) {
+            unsent.extend_from_slice(&header_of(frame, sequence));
+            unsent.extend_from_slice(frame);
+            sequence = sequence.wrapping_add(1);
+        }
+        self.awaited.extend(has_answer.then_some(sequence));
+    }
+
+    /// Writes as much as the stream takes now.
+    pub(super) fn write_queued(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        let Some(unsent) = &mut self.unsent else { return Ok(()) };
+        while !unsent.is_empty() {
+            match Pin::new(&mut self.stream).poll_write(context, unsent)? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(written) => unsent.advance(written),
+                Poll::Pending => return Ok(()),
+            }
+        }
+        if Pin::new(&mut self.stream).poll_flush(context)?.is_ready() {
+            self.unsent = None;
+        }
+        Ok(())
+    }
+
+    /// Goes on to the answer to the oldest queued command. Tells whether there is one.
+    pub(super) fn turn_to_answer(&mut self) -> bool {
+        self.awaited.pop_front().inspect(|&first| self.sequence = first).is_some()
+    }
+
+    pub(super) fn has_queued(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
     /// Begins an exchange.
     pub(super) async fn command(&mut self, packet: &[u8]) -> io::Result<()> {
+        if let Some(unsent) = self.unsent.take() {
+            self.stream.write_all(&unsent).await?;
+        }
         self.sequence = 0;
         self.send(packet).await
     }
 
     pub(super) async fn send(&mut self, packet: &[u8]) -> io::Result<()> {
-        let end = packet.len().is_multiple_of(FULL_FRAME).then_some(&[][..]);
-        for frame in packet.chunks(FULL_FRAME).chain(end) {
-            let header = (frame.len() as u32 | u32::from(self.sequence) << 24).to_le_bytes();
+        for frame in frames(packet) {
+            let header = header_of(frame, self.sequence);
             self.sequence = self.sequence.wrapping_add(1);
             self.stream.write_all(&[&header, frame].concat()).await?;
         }
         self.stream.flush().await
     }
+}
+
+fn frames(packet: &[u8]) -> impl Iterator<Item = &[u8]> {
+    packet.chunks(FULL_FRAME).chain(packet.len().is_multiple_of(FULL_FRAME).then_some(&[][..]))
+}
+
+fn header_of(frame: &[u8], sequence: u8) -> [u8; HEADER_BYTES] {
+    (frame.len() as u32 | u32::from(sequence) << 24).to_le_bytes()
 }
 
 #[inline]
@@ -166,7 +233,6 @@ fn length_in(header: &[u8; HEADER_BYTES]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use bytes::BytesMut;
     use futures_executor::block_on;
     use futures_util::future::join;
     use mysql_common::proto::codec::PacketCodec;
