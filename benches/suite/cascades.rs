@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::Message;
+use rdkafka::consumer::BaseConsumer;
 
 use crate::measure::{self, Usage, percentile};
 use crate::report::Target::{AtLeast, AtMost};
-use crate::support::{PATIENCE, Pipeline, unique};
-use crate::{Bench, PARTITIONS, drain, snapshot, workloads};
+use crate::support::{PATIENCE, Pipeline};
+use crate::{Bench, drain, snapshot, workloads};
 
 const ROWS: u64 = 5_000_000;
 const CHILDREN: u64 = 5;
@@ -116,7 +116,8 @@ pub(crate) fn delay(bench: &Bench) {
     let delete = |id: &String| format!("DELETE FROM {} WHERE id = {id}", family.parents);
     let deletes = Vec::from_iter(bench.mysql.rows(&chosen).iter().flatten().map(delete));
     let (singles, flood) = deletes.split_at(1 + SINGLES);
-    let (consumer, mut session) = (follow(&pipeline), pipeline.session());
+    let (consumer, mut session) =
+        (measure::follow(&pipeline.kafka, &pipeline.topic("t")), pipeline.session());
     let mut time = |delete: &String| {
         let began = Instant::now();
         session.sql(delete);
@@ -171,24 +172,6 @@ fn keep_deleting(pipeline: &Pipeline, consumer: &BaseConsumer, deletes: &[String
         let written = writers.into_iter().map(|it| it.join().unwrap()).fold(0.0, f64::max);
         (deletes.len() as f64 / written, received - written)
     })
-}
-
-/// A consumer of what the topic gets from now on.
-fn follow(pipeline: &Pipeline) -> BaseConsumer {
-    let consumer: BaseConsumer = (pipeline.kafka.client_config())
-        .set("group.id", unique("cascades"))
-        .set("isolation.level", "read_committed")
-        .set("enable.auto.commit", "false")
-        .set("fetch.wait.max.ms", "10")
-        .create()
-        .unwrap();
-    let (topic, mut partitions) = (pipeline.topic("t"), TopicPartitionList::new());
-    for partition in 0..PARTITIONS {
-        let (_, end) = consumer.fetch_watermarks(&topic, partition, PATIENCE).unwrap();
-        partitions.add_partition_offset(&topic, partition, Offset::Offset(end)).unwrap();
-    }
-    consumer.assign(&partitions).unwrap();
-    consumer
 }
 
 /// Waits for the tombstones of so many cascades.

@@ -1,12 +1,14 @@
 //! The benchmarks: the built binary on real servers, beside its ceilings and, on request, its peer.
 //! Each prints Markdown. Figures are comparable within one run only.
 
+mod broker_cost;
 mod builds;
 mod burst;
 mod cascades;
 mod ceilings;
 mod comparison;
 mod drain;
+mod jvm;
 mod latency;
 mod measure;
 mod peer;
@@ -15,13 +17,18 @@ mod report;
 mod scale;
 mod service;
 mod snapshot;
+mod steady;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest of it")]
 #[path = "../../tests/integration/support/mod.rs"]
 mod support;
 mod workloads;
 
+use std::cell::LazyCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
 
@@ -43,6 +50,12 @@ struct Args {
     /// Measure Debezium on Kafka Connect too
     #[arg(long)]
     peer: bool,
+    /// Leave out the ceilings, the floor of the latency and the idle time, for a quick look
+    #[arg(long, conflicts_with = "peer")]
+    alone: bool,
+    /// The longest warm-up before a latency is measured. It ends once the JVMs compile little
+    #[arg(long, value_name = "SECONDS", default_value = "40")]
+    warm_up: u64,
     /// Runs of each measurement, whose median is reported
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u64).range(1..))]
     runs: u64,
@@ -88,8 +101,10 @@ enum Benchmark {
     Cascade,
     /// Repairs of a whole table of 3M rows and verify, beside its snapshot
     Repair,
-    /// From commit to consumer at 2,000 transactions a second; then idle
+    /// From commit to consumer at 2,000 transactions a second, and the broker's cost; then idle
     Latency,
+    /// The same at 50 transactions a second
+    Trickle,
     /// 15,000 tables, and 100,000 tables created and dropped
     Catalog,
     /// A restart after 1M commits
@@ -107,11 +122,28 @@ struct Bench {
     peer: Option<Peer>,
     runs: u64,
     scale: f64,
-    report: Mutex<Report>,
+    is_alone: bool,
+    warm_up: Duration,
+    report: Arc<Mutex<Report>>,
     family: OnceLock<cascades::Family>,
 }
 
 impl Bench {
+    /// With a broker of its own, which `scripts/stack start` gets these options for.
+    fn new(args: &Args, report: &Arc<Mutex<Report>>, mysql: &Mysql, broker: &[&str]) -> Self {
+        Self {
+            mysql: mysql.clone(),
+            kafka: Kafka::private(broker),
+            peer: None,
+            runs: args.runs,
+            scale: args.scale,
+            is_alone: args.alone,
+            warm_up: Duration::from_secs(args.warm_up),
+            report: Arc::clone(report),
+            family: OnceLock::new(),
+        }
+    }
+
     fn hold(&self, what: &str, figure: f64, target: Target) {
         self.report.lock().unwrap().hold(what, figure, target);
     }
@@ -134,64 +166,78 @@ impl Bench {
     }
 }
 
-fn main() {
-    let args = Args::parse();
+fn main() -> ExitCode {
+    let (args, report) = (Args::parse(), Arc::<Mutex<Report>>::default());
     let mysql = Mysql::private(
         "mysql-8.4",
         &["--", "--innodb-buffer-pool-size=4G", "--innodb-redo-log-capacity=2G"],
     );
     mysql.sql(workloads::NUMBERS);
-    let kafka = Kafka::private(&["--full-jit"]);
-    let peer = args.peer.then(|| Peer::start(&kafka, false));
-    let (report, family) = Default::default();
-    let bench = Bench { mysql, kafka, peer, runs: args.runs, scale: args.scale, report, family };
+    // Each broker starts, with its peer, when a benchmark first needs it.
+    let bench = LazyCell::new(|| {
+        let mut bench = Bench::new(&args, &report, &mysql, &["--full-jit"]);
+        bench.peer = args.peer.then(|| Peer::start(&bench.kafka, false));
+        if args.peer {
+            drain::warm_up(&bench);
+        }
+        bench
+    });
+    let low_pause = LazyCell::new(|| {
+        let mut bench = Bench::new(&args, &report, &mysql, &["--low-pause"]);
+        bench.peer = args.peer.then(|| Peer::start(&bench.kafka, true));
+        bench
+    });
+    let run = |benchmark: Benchmark| match benchmark {
+        Benchmark::Narrow => drain::narrow(&bench),
+        Benchmark::Tenfold => drain::tenfold(&bench),
+        Benchmark::Formats => drain::formats(&bench),
+        Benchmark::Single => drain::run(
+            &bench,
+            &workloads::single(&bench),
+            "Single-row transactions",
+            Goal::Times(8.0),
+        ),
+        Benchmark::Mixed => {
+            drain::run(&bench, &workloads::mixed(&bench), "40 mixed columns", Goal::Times(8.0))
+        }
+        Benchmark::Large => {
+            drain::run(&bench, &workloads::large(&bench), "36 kB rows", Goal::TimesOrBare(2.0))
+        }
+        Benchmark::Tables => {
+            drain::run(&bench, &workloads::tables(&bench), "1,000 tables", Goal::Times(8.0))
+        }
+        Benchmark::Burst => burst::run(&bench),
+        Benchmark::Snapshot => snapshot::growth(&bench),
+        Benchmark::SnapshotPeer => snapshot::beside_the_peer(&bench),
+        Benchmark::CascadeRate => cascades::rate(&bench),
+        Benchmark::Cascade => cascades::delay(&bench),
+        Benchmark::Repair => repairs::run(&bench),
+        Benchmark::Latency => latency::busy(&low_pause),
+        Benchmark::Trickle => latency::trickle(&low_pause),
+        Benchmark::Catalog => scale::catalog(&bench),
+        Benchmark::Commits => scale::commits(&bench),
+        Benchmark::Takeover => service::takeover(&bench),
+        Benchmark::IdlePipelines => service::idle_pipelines(&bench),
+    };
+
     let chosen =
         if args.benchmarks.is_empty() { Benchmark::value_variants() } else { &args.benchmarks };
-    if !args.against.is_empty() {
-        builds::run(&bench, &args.against, chosen);
-        return bench.report.lock().unwrap().print();
-    }
-    if args.peer {
-        drain::warm_up(&bench);
-    }
-    for benchmark in chosen {
-        let help = benchmark
-            .to_possible_value()
-            .and_then(|value| value.get_help().map(ToString::to_string));
-        println!("\n### {}\n", help.unwrap_or_default());
-        match benchmark {
-            Benchmark::Narrow => drain::narrow(&bench),
-            Benchmark::Tenfold => drain::tenfold(&bench),
-            Benchmark::Formats => drain::formats(&bench),
-            Benchmark::Single => drain::run(
-                &bench,
-                &workloads::single(&bench),
-                "Single-row transactions",
-                Goal::Times(8.0),
-            ),
-            Benchmark::Mixed => {
-                drain::run(&bench, &workloads::mixed(&bench), "40 mixed columns", Goal::Times(8.0))
+    let mut outcome = ExitCode::SUCCESS;
+    if args.against.is_empty() {
+        for &benchmark in chosen {
+            let (value, began) = (benchmark.to_possible_value().unwrap(), Instant::now());
+            println!("\n### {}\n", value.get_help().unwrap());
+            if catch_unwind(AssertUnwindSafe(|| run(benchmark))).is_err() {
+                report.lock().unwrap().broke_off(value.get_name());
+                outcome = ExitCode::FAILURE;
             }
-            Benchmark::Large => {
-                drain::run(&bench, &workloads::large(&bench), "36 kB rows", Goal::TimesOrBare(2.0))
-            }
-            Benchmark::Tables => {
-                drain::run(&bench, &workloads::tables(&bench), "1,000 tables", Goal::Times(8.0))
-            }
-            Benchmark::Burst => burst::run(&bench),
-            Benchmark::Snapshot => snapshot::growth(&bench),
-            Benchmark::SnapshotPeer => snapshot::beside_the_peer(&bench),
-            Benchmark::CascadeRate => cascades::rate(&bench),
-            Benchmark::Cascade => cascades::delay(&bench),
-            Benchmark::Repair => repairs::run(&bench),
-            Benchmark::Latency => latency::run(&bench),
-            Benchmark::Catalog => scale::catalog(&bench),
-            Benchmark::Commits => scale::commits(&bench),
-            Benchmark::Takeover => service::takeover(&bench),
-            Benchmark::IdlePipelines => service::idle_pipelines(&bench),
+            println!("\n`{}` took {} s.", value.get_name(), began.elapsed().as_secs());
         }
+    } else {
+        builds::run(&bench, &args.against, chosen);
     }
-    let report = bench.report.lock().unwrap();
+    let report = report.lock().unwrap();
     report.print();
     args.chart.iter().for_each(|file| report.draw(file));
+    outcome
 }

@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::report::Target;
-use crate::support::{Kafka, Pipeline};
+use crate::support::{Kafka, PATIENCE, Pipeline, unique, wait_for};
 
 const TICKS_PER_SECOND: f64 = 100.0;
 /// For peak memory at ten times the rows. A short run ends before every buffer has filled.
@@ -90,6 +90,29 @@ pub(crate) fn cpu_seconds(process: impl ToString) -> f64 {
     ticks(&process.to_string(), 0) / TICKS_PER_SECOND
 }
 
+pub(crate) fn percent_of_a_core(process: u32, over: Duration) -> f64 {
+    let before = cpu_seconds(process);
+    std::thread::sleep(over);
+    (cpu_seconds(process) - before) / over.as_secs_f64() * 100.0
+}
+
+pub(crate) struct Thread {
+    pub name: String,
+    pub cpu: f64,
+}
+
+/// Those that are alive.
+pub(crate) fn threads(process: u32) -> Vec<Thread> {
+    let read = |task: std::fs::DirEntry| {
+        let id = task.file_name().into_string().ok()?;
+        let name = std::fs::read_to_string(task.path().join("comm")).ok()?.trim().to_owned();
+        let cpu = ticks_if_alive(&format!("{process}/task/{id}"), 0)? / TICKS_PER_SECOND;
+        Some(Thread { name, cpu })
+    };
+    let tasks = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();
+    tasks.flatten().filter_map(read).collect()
+}
+
 /// All that the machine's cores have done, without waiting and without what the host took.
 pub(crate) fn machine_cpu_seconds() -> f64 {
     const BUSY: [usize; 5] = [1, 2, 3, 6, 7];
@@ -160,6 +183,25 @@ pub(crate) fn to_its_end(mut command: Command) -> Usage {
     );
     let servers_cpu = machine_cpu_seconds() - machine - cpu;
     Usage { start_up, seconds: total - start_up, cpu, servers_cpu, peak_mib: peak, records }
+}
+
+/// A consumer of what the topic gets from now on.
+pub(crate) fn follow(kafka: &Kafka, topic: &str) -> BaseConsumer {
+    let consumer: BaseConsumer = (kafka.client_config())
+        .set("group.id", unique("follower"))
+        .set("isolation.level", "read_committed")
+        .set("enable.auto.commit", "false")
+        .set("fetch.wait.max.ms", "10")
+        .create()
+        .unwrap();
+    let mut partitions = TopicPartitionList::new();
+    for partition in 0..crate::PARTITIONS {
+        let (_, end) =
+            wait_for("an offset", || consumer.fetch_watermarks(topic, partition, PATIENCE).ok());
+        partitions.add_partition_offset(topic, partition, Offset::Offset(end)).unwrap();
+    }
+    consumer.assign(&partitions).unwrap();
+    consumer
 }
 
 /// Counts what is in some topics with one request, so that watching costs next to nothing.

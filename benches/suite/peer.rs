@@ -27,6 +27,10 @@ impl Peer {
         Self { worker, start_up: began.elapsed().as_secs_f64() }
     }
 
+    pub(crate) fn pid(&self) -> u32 {
+        self.worker.pid()
+    }
+
     /// For these tables, each as `database.table`. Its topics are created; it is not yet started.
     pub(crate) fn connector(&self, bench: &Bench, tables: &[String]) -> Connector<'_> {
         let name = unique("peer");

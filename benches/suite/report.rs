@@ -14,6 +14,7 @@ pub(crate) struct Report {
 pub(crate) enum Target {
     AtLeast(f64),
     AtMost(f64),
+    Below(f64),
 }
 
 impl Report {
@@ -21,9 +22,14 @@ impl Report {
         let (wanted, is_met) = match target {
             Target::AtLeast(least) => (format!("at least {least}"), figure >= least),
             Target::AtMost(most) => (format!("at most {most}"), figure <= most),
+            Target::Below(limit) => (format!("below {limit}"), figure < limit),
         };
         let verdict = if is_met { "yes" } else { "**no**" };
         self.targets.push(format!("| {what} | {figure:.2} | {wanted} | {verdict} |"));
+    }
+
+    pub(crate) fn broke_off(&mut self, benchmark: &str) {
+        self.targets.push(format!("| `{benchmark}` runs to its end | | | **no** |"));
     }
 
     pub(crate) fn rate(&mut self, workload: &'static str, ours: f64, bare: f64) {

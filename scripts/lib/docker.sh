@@ -84,7 +84,9 @@ kafka_consumer() {
 
 launch_kafka() {
   local environment=(--env "CLUSTER_ID=$cluster_id") property key
-  [[ $full_jit == yes ]] ||
+  [[ $full_jit != low-pause ]] ||
+    environment+=(--env "KAFKA_JVM_PERFORMANCE_OPTS=${low_pause_jvm[*]}")
+  [[ $full_jit != no ]] ||
     environment+=(--env "KAFKA_JVM_PERFORMANCE_OPTS=${light_jvm[*]}" --env "KAFKA_HEAP_OPTS=-Xms128m -Xmx768m")
   for property in "${@:2}"; do
     key=${property%%=*}

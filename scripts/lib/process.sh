@@ -3,9 +3,11 @@
 # Functions that take a node number act on the instance that `load` has read.
 
 light_jvm=(-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData)
-# What Kafka's own start script gives a broker. The benchmarks read its pauses from the log.
+# What Kafka's own start script gives a broker.
 full_jvm=(-Xms1g -Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35
-  -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15 -Xlog:gc)
+  -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15)
+# ZGC collects beside the broker's work, and needs room for what that allocates meanwhile.
+low_pause_jvm=(-Xms2g -Xmx2g -XX:+UseZGC -XX:+AlwaysPreTouch -XX:MaxInlineLevel=15)
 quiet_jvm=(-Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
 
 prepare() { install_kind "$1"; }
@@ -184,7 +186,8 @@ launch_oldest_kafka() {
 # launch_kafka NODE PROPERTY...
 launch_kafka() {
   local home=$dir/$1 jvm=("${light_jvm[@]}" -Xms128m -Xmx768m) classes
-  [[ $full_jit == no ]] || jvm=("${full_jvm[@]}")
+  [[ $full_jit != yes ]] || jvm=("${full_jvm[@]}")
+  [[ $full_jit != low-pause ]] || jvm=("${low_pause_jvm[@]}")
   classes=$(kafka_class_path)
   [[ $* != *policy.class.name=* ]] || classes+=:$(compiled TopicPolicy kafka)
   write_kafka_properties "$@"

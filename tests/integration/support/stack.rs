@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{Seek, Write};
+use std::path::Path;
 use std::process::{Command, Output};
 use std::sync::{Arc, Mutex};
 
@@ -57,9 +58,17 @@ impl Instance {
         format!("{}/{name}", self.field("certificates").as_str().expect("it is secured"))
     }
 
-    #[allow(dead_code, reason = "only the benchmarks read it")]
-    pub(crate) fn log(&self) -> String {
-        stack(&["log", &self.name], "")
+    /// Has a folder for each node, named by its number.
+    #[allow(dead_code, reason = "only the benchmarks read the servers' files")]
+    pub(crate) fn folder(&self) -> &Path {
+        Path::new(self.field("dir").as_str().unwrap())
+    }
+
+    /// One for each node, unless they are containers.
+    #[allow(dead_code, reason = "only the benchmarks measure the processes")]
+    pub(crate) fn pids(&self) -> Vec<u32> {
+        let read = |node| std::fs::read_to_string(self.folder().join(format!("{node}/pid"))).ok();
+        (1..).map_while(read).map(|pid| pid.trim().parse().unwrap()).collect()
     }
 
     /// Runs `start`, `stop`, `kill`, `restart`, `pause` or `resume`. Ports and data are kept.
