@@ -22,7 +22,7 @@ use crate::model::{
 };
 use crate::readback::RecordReader;
 use crate::schema::{Catalog, Dialect, Entry, Logged};
-use crate::state::{Definitions, Owner, Posted, SignalOffsets, State, TopicUuids};
+use crate::state::{Definitions, Owner, Posted, SignalOffsets, State, TopicUuid, TopicUuids};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Now {
@@ -203,6 +203,10 @@ pub(crate) enum SourceQuestion {
     LacksTriggers(TableName, Place, Reply<bool>),
     /// `None` if the server does not tell.
     Exists(TableName, Reply<Option<bool>>),
+    /// Those of the tables that are seen to have a row. It waits for no connection.
+    WithRows(Vec<TableName>, Reply<Vec<TableName>>),
+    /// The tables that get rows soon after the place and before any DDL, in that order.
+    WrittenFrom(Place, Reply<Vec<TableName>>),
     /// Searches the rows for labels. `false` if there was no time to finish.
     SearchLabels(Table, Reply<(Table, bool)>),
     /// The end of the log, once `SELECT` sees all before it.
@@ -259,15 +263,10 @@ pub(crate) enum SinkQuestion {
         takes_over: bool,
         reply: Reply<()>,
     },
-    /// Makes ready for batches. Takes the topics that a backlog is about to ask for.
-    Open(Vec<String>, Reply<Opened>),
-    /// Gives the topic's size limit. One that is missing is created if `may_create`, else `None`.
-    Topic {
-        name: String,
-        kind: TopicKind,
-        may_create: bool,
-        reply: Reply<Option<usize>>,
-    },
+    /// Makes ready for batches.
+    Open(Reply<Opened>),
+    /// Gives those that exist by then. Only the first is needed: any other may be left out.
+    Topics(Vec<WantedTopic>, Reply<ReadyTopics>),
     /// Ends a topic's compaction, if binwake chose it. `false` if the topic stays compacted.
     AdmitNullKeys(String, Reply<bool>),
     /// The ids of the schemas of a topic's keys and values, and 0 for one that is absent.
@@ -309,6 +308,23 @@ pub(crate) enum SinkQuestion {
 
 /// The captured tables of each topic, as the catalog folds their names.
 pub(crate) type TablesByTopic = BTreeMap<String, Vec<TableName>>;
+
+pub(crate) struct WantedTopic {
+    pub name: String,
+    pub kind: TopicKind,
+    /// If it is missing.
+    pub may_create: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct ReadyTopic {
+    pub id: TopicUuid,
+    /// The size of its largest record.
+    pub limit: usize,
+    pub is_compacted: bool,
+}
+
+pub(crate) type ReadyTopics = BTreeMap<String, ReadyTopic>;
 
 pub(crate) struct Opened {
     /// How many changes this run has committed so far.

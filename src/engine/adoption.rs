@@ -10,6 +10,7 @@ use super::alterations::mark_redefined;
 use super::plans::{Plan, Plans};
 use super::snapshot::Snapshots;
 use super::topics::OpenTopics;
+use super::topics_ahead;
 use crate::model::{
     Fault, Place, Progress, Purpose, RepairCause, Symptom, Table, TableName, Unlogged, Warning,
 };
@@ -39,6 +40,7 @@ pub(super) async fn plan_rows(
     let cx = plans.cx;
     let is_unfit =
         |fault: &Fault| fault.is(Symptom::Redefined) && !cx.settings.stops_for_unknown_rows();
+    topics_ahead::for_stream(plans, topics, &name, place).await;
     let mut planned = plans.plan(map, place, topics).await;
     if planned.as_ref().is_err_and(is_unfit)
         && replace_unfit(plans, snapshots, &name, place).await?

@@ -127,10 +127,9 @@ async fn start<'a>(cx: &'a Context, history: &mut History) -> Result<Stream<'a>,
     // The start position is stored with this process's claim, before anything is read.
     let claim = (!history.has_claimed || has_moved || !definitions.is_empty())
         .then(|| (checkpoint.clone(), definitions, history.owner.clone()));
-    let expected_topics = if is_at_end { Vec::new() } else { plans.topic_names.topics() };
     cx.sink(|reply| SinkQuestion::Claim { claim, takes_over, reply }).await?;
     history.has_claimed = true;
-    let opened = cx.sink(|reply| SinkQuestion::Open(expected_topics, reply)).await?;
+    let opened = cx.sink(SinkQuestion::Open).await?;
 
     let (from, patience) = (checkpoint.position.clone(), history.silence_factor());
     let cursor = cx.source(|reply| SourceQuestion::OpenLog(from, patience, reply)).await?;

@@ -47,12 +47,13 @@ mod statements;
 mod stream;
 mod topic_names;
 mod topics;
+mod topics_ahead;
 mod transforms;
 mod writes;
 
 pub(crate) use action::{
-    Answer, Input, News, Next, Note, Now, Opened, Order, ServerInfo, SinkQuestion, SourceQuestion,
-    Step, TablesByTopic, TopicReading, Wait,
+    Answer, Input, News, Next, Note, Now, Opened, Order, ReadyTopic, ReadyTopics, ServerInfo,
+    SinkQuestion, SourceQuestion, Step, TablesByTopic, TopicReading, Wait, WantedTopic,
 };
 pub(crate) use attempt::{attempt, require_checkpoint};
 pub(crate) use columns::refuse_to_forget;

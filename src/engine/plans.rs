@@ -472,7 +472,7 @@ impl<'a> Plans<'a> {
     }
 
     /// What its records ask of their topic, and whether they have a key.
-    fn keys_of(&self, table: &Table) -> Result<(TopicKind, bool), Fault> {
+    pub(super) fn keys_of(&self, table: &Table) -> Result<(TopicKind, bool), Fault> {
         let key = format::key_columns(table, &self.cx.config().records);
         Ok(match self.any_outline(table).map_err(unplannable)?.filter(|it| it.is_transformed) {
             Some(outline) => (outline.kind, outline.has_key || outline.outbox.is_some()),

@@ -19,10 +19,6 @@ pub(super) struct TopicNames {
 }
 
 impl TopicNames {
-    pub(super) fn topics(&self) -> Vec<String> {
-        self.routed.values().map(|(topic, _)| topic.clone()).collect()
-    }
-
     /// One of the tables whose names give this topic.
     pub(super) fn table_of(&self, topic: &str) -> Option<&TableName> {
         self.routed.get(&compared(topic)).map(|(_, table)| table)

@@ -3,21 +3,33 @@
 //! Records go to a topic by its name, and a broker takes them for a new topic of that name too. So
 //! the ids are looked up now and then, beside the stream. A difference only ends the attempt: the
 //! next one decides, as any start would.
+//!
+//! Kafka takes as many round trips over a hundred topics as over one. So a table's topic is asked
+//! about together with those that are likely to follow it: the ones that are expected, which are
+//! created then, and while one topic follows another closely, the ones that exist.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
-use super::action::{Order, SinkQuestion};
+use super::action::{Order, ReadyTopic, ReadyTopics, SinkQuestion, WantedTopic};
 use super::context::Context;
 use crate::format::RegistrySchema;
+use crate::identity::is_reserved_topic;
 use crate::model::{Fault, TopicId, TopicKind};
-use crate::state::{Definition, Definitions, Subject, TopicUuid, TopicUuids, lost_among};
+use crate::state::{Definition, Definitions, Subject, TopicUuids, lost_among};
 
 /// Between two looks, if there were records in that time and if there were none.
 const WHILE_BUSY: Duration = Duration::from_secs(3);
 const WHILE_IDLE: Duration = Duration::from_secs(15);
-/// One new topic is often followed by another, so the clients that made it are kept this long.
+/// One new topic is often followed by another, so the connections that made it are kept this long.
 const ADMIN_LINGER: Duration = Duration::from_secs(3);
+/// A topic that is opened within this time of the last one follows it closely.
+const CLOSELY: Duration = Duration::from_secs(1);
+/// What was read of a topic ahead of its first record holds this long.
+const FORESIGHT: Duration = Duration::from_secs(5);
+/// In one question. The stream waits for it.
+const MOST_CREATED: usize = 100;
+const MOST_DESCRIBED: usize = 500;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Topic {
@@ -37,6 +49,16 @@ pub(super) struct OpenTopics<'a> {
     pub definitions: Definitions,
     pub request_limit: Option<usize>,
     last_new: Duration,
+    /// Topics that are about to get their first records, in that order.
+    expected: VecDeque<(String, TopicKind)>,
+    /// All that have been among those, or were found not to be.
+    considered: HashSet<String>,
+    /// Topics that are not open yet, each with the time when it was read.
+    foreseen: HashMap<String, (Duration, ReadyTopic)>,
+    /// How many topics that nobody expected have closely followed each other.
+    pub surprises: u32,
+    /// How often it was in vain to look for more in the log.
+    pub vain_searches: u32,
     /// Of the state topic, and of the captured tables' topics that exist.
     watched: TopicUuids,
     /// With the run's changes until then.
@@ -56,6 +78,11 @@ impl<'a> OpenTopics<'a> {
             definitions: Definitions::new(),
             request_limit,
             last_new: cx.now(),
+            expected: VecDeque::new(),
+            considered: HashSet::new(),
+            foreseen: HashMap::new(),
+            surprises: 0,
+            vain_searches: 0,
             watched,
             last_look: (cx.now(), 0),
             looked_for: None,
@@ -87,12 +114,8 @@ impl<'a> OpenTopics<'a> {
         if let Some(&topic) = self.by_name.get(name) {
             return Ok(topic);
         }
-        let limit = self.limit_of(name, kind).await?.min(self.request_limit.unwrap_or(usize::MAX));
-        let topic = Topic { id: TopicId(self.by_name.len() as u32), limit };
-        self.by_name.insert(name.to_owned(), topic);
-        self.new.push(name.to_owned());
-        self.last_new = self.cx.now();
-        Ok(topic)
+        let ready = self.make_ready(name, kind).await?;
+        Ok(self.add(name, kind, &ready))
     }
 
     /// For a table's topic, whose id is stored with its first records.
@@ -101,14 +124,92 @@ impl<'a> OpenTopics<'a> {
         name: &str,
         kind: TopicKind,
     ) -> Result<Topic, Fault> {
-        let topic = self.open_as(name, kind).await?;
-        if !self.watched.contains_key(name) {
-            let mut found = self.find([(name.to_owned(), TopicUuid::default())].into()).await?;
-            let id = found.remove(name).ok_or_else(|| deleted(name))?;
-            self.watched.insert(name.to_owned(), id.clone());
-            self.definitions.insert(Subject::Topic(name.to_owned()), Definition::Topic(id));
+        if self.watched.contains_key(name) {
+            return self.open_as(name, kind).await;
         }
-        Ok(topic)
+        let (open, ready) = match self.by_name.get(name) {
+            Some(&open) => (Some(open), self.read_again(name).await?),
+            None => (None, self.make_ready(name, kind).await?),
+        };
+        self.watched.insert(name.to_owned(), ready.id.clone());
+        let id = Definition::Topic(ready.id.clone());
+        self.definitions.insert(Subject::Topic(name.to_owned()), id);
+        Ok(open.unwrap_or_else(|| self.add(name, kind, &ready)))
+    }
+
+    fn add(&mut self, name: &str, kind: TopicKind, ready: &ReadyTopic) -> Topic {
+        let limit = ready.limit.min(self.request_limit.unwrap_or(usize::MAX));
+        let topic = Topic { id: TopicId(self.by_name.len() as u32), limit };
+        self.by_name.insert(name.to_owned(), topic);
+        if matches!(kind, TopicKind::Keyless | TopicKind::Events) && !ready.is_compacted {
+            self.admits_null_keys.insert(name.to_owned(), true);
+        }
+        self.new.push(name.to_owned());
+        self.last_new = self.cx.now();
+        topic
+    }
+
+    /// Whether a table's topic is neither known to exist nor expected.
+    pub(super) fn is_unknown(&self, name: &str) -> bool {
+        !self.exists(name) && !self.by_name.contains_key(name) && !self.considered.contains(name)
+    }
+
+    /// With a kind, for an unknown topic that is about to get records. Without, for one that is not.
+    pub(super) fn expect(&mut self, name: String, kind: Option<TopicKind>) {
+        if self.is_unknown(&name) {
+            self.expected.extend(kind.map(|kind| (name.clone(), kind)));
+            self.considered.insert(name);
+        }
+    }
+
+    /// Whether a topic that is opened now follows the last one closely, or the start.
+    pub(super) fn is_in_a_row(&self) -> bool {
+        self.cx.now() < self.last_new + CLOSELY
+    }
+
+    async fn make_ready(&mut self, name: &str, kind: TopicKind) -> Result<ReadyTopic, Fault> {
+        let now = self.cx.now();
+        let foreseen = self.foreseen.remove(name).filter(|(read, _)| now < *read + FORESIGHT);
+        if let Some((_, ready)) = foreseen {
+            return Ok(ready);
+        }
+        let mut wanted =
+            vec![WantedTopic { name: name.into(), kind, may_create: !self.exists(name) }];
+        if !matches!(kind, TopicKind::Side | TopicKind::Index) {
+            wanted.extend(self.likely_after(name));
+        }
+        let mut found = self.ask_for(wanted).await?;
+        let (ready, now) = (found.remove(name), self.cx.now());
+        self.foreseen.extend(found.into_iter().map(|(name, ready)| (name, (now, ready))));
+        ready.ok_or_else(|| deleted(name))
+    }
+
+    fn likely_after(&mut self, first: &str) -> Vec<WantedTopic> {
+        let Self { expected, by_name, watched, foreseen, .. } = self;
+        expected.retain(|(it, _)| {
+            it != first && !by_name.contains_key(it) && !watched.contains_key(it)
+        });
+        let new = expected.drain(..expected.len().min(MOST_CREATED - 1));
+        let mut likely =
+            Vec::from_iter(new.map(|(name, kind)| WantedTopic { name, kind, may_create: true }));
+        let now = self.cx.now();
+        let outdated = foreseen.iter().filter(|(_, (read, _))| now >= *read + FORESIGHT);
+        let outdated = outdated.map(|(name, _)| name).filter(|&it| !watched.contains_key(it));
+        let is_read =
+            |name: &str| foreseen.get(name).is_some_and(|(read, _)| now < *read + FORESIGHT);
+        let later = watched.keys().filter(|it| it.as_str() > first);
+        let earlier = watched.keys().take_while(|it| it.as_str() < first);
+        let known = BTreeSet::from_iter(outdated).into_iter().chain(later).chain(earlier);
+        let known =
+            known.filter(|it| !by_name.contains_key(*it) && !is_read(it) && !is_reserved_topic(it));
+        let most = if now < self.last_new + CLOSELY { MOST_DESCRIBED } else { 0 };
+        let wanted = |name: &String| WantedTopic {
+            name: name.clone(),
+            kind: TopicKind::Keyed,
+            may_create: false,
+        };
+        likely.extend(known.take(most).map(wanted));
+        likely
     }
 
     /// Of a captured table's topic.
@@ -118,6 +219,8 @@ impl<'a> OpenTopics<'a> {
 
     /// For a topic that no captured table goes to any more, and that may therefore be deleted.
     pub(super) fn release(&mut self, name: String) {
+        self.foreseen.remove(&name);
+        self.expected.retain(|(expected, _)| *expected != name);
         self.looked_for.iter_mut().for_each(|expected| _ = expected.remove(&name));
         if self.watched.remove(&name).is_some() {
             self.definitions.insert(Subject::Topic(name), Definition::Dropped);
@@ -126,8 +229,7 @@ impl<'a> OpenTopics<'a> {
 
     /// Fails, for a new attempt, if the topic takes more by now than it was planned with.
     pub(super) async fn confirm_limit(&self, name: &str, planned: usize) -> Result<(), Fault> {
-        // A table's topic is watched, and so is never created here.
-        let limit = self.limit_of(name, TopicKind::Side).await?;
+        let limit = self.read_again(name).await?.limit;
         if limit <= planned {
             return Ok(());
         }
@@ -158,11 +260,15 @@ impl<'a> OpenTopics<'a> {
         require_all(&self.watched, self.find(self.watched.clone()).await)
     }
 
-    async fn limit_of(&self, topic: &str, kind: TopicKind) -> Result<usize, Fault> {
-        let (name, may_create) = (topic.to_owned(), !self.watched.contains_key(topic));
-        let limit =
-            self.cx.sink(|reply| SinkQuestion::Topic { name, kind, may_create, reply }).await?;
-        limit.ok_or_else(|| deleted(topic))
+    /// For a topic that is open.
+    async fn read_again(&self, name: &str) -> Result<ReadyTopic, Fault> {
+        let may_create = !self.exists(name);
+        let wanted = vec![WantedTopic { name: name.into(), kind: TopicKind::Side, may_create }];
+        self.ask_for(wanted).await?.remove(name).ok_or_else(|| deleted(name))
+    }
+
+    async fn ask_for(&self, wanted: Vec<WantedTopic>) -> Result<ReadyTopics, Fault> {
+        self.cx.sink(|reply| SinkQuestion::Topics(wanted, reply)).await
     }
 
     async fn find(&self, expected: TopicUuids) -> Result<TopicUuids, Fault> {

@@ -119,8 +119,8 @@ impl Cluster {
         ["false", "f", "0"].iter().any(|word| value.eq_ignore_ascii_case(word))
     }
 
-    /// Waits until a broker answers, or says why none does. Other calls only ever time out.
-    pub(crate) fn reach(&self, topic: &str, patience: Duration) -> Result<(), Fault> {
+    /// Has a new client wait until a broker answers, or say why none does.
+    pub(super) fn probe(&self, topic: &str, patience: Duration) -> Result<(), Fault> {
         let probe: Arc<BaseProducer<Observer>> = self.client(&[], &[], Observer::default())?;
         let deadline = Instant::now() + patience;
         let mut wait = Duration::from_millis(250);

@@ -27,7 +27,7 @@ pub(crate) const SERVICE_RECORD_LIMITS: [usize; 2] = [8_388_608, 2_097_164];
 type Settings = BTreeMap<String, String>;
 
 /// How to create a topic that is missing.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct TopicSpec {
     pub partitions: i32,
     /// If Kafka refuses so many.
@@ -41,7 +41,7 @@ pub(crate) struct TopicSpec {
 }
 
 /// Settings that binwake chooses, and others that would do in their place.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Wish {
     /// The best first. Never empty.
     pub options: Vec<Settings>,
@@ -124,6 +124,32 @@ pub(super) fn negotiate(
         }
     }
     Ok(offer)
+}
+
+/// Does the same for several topics in the same requests, and leads by the answers for the first.
+/// Any other that gets another answer drops out, so none is created with less than it would alone.
+///
+/// `ask` gives an outcome for each topic. This gives the first one's, and all that were created.
+pub(super) fn negotiate_together<'a>(
+    spec: &TopicSpec,
+    mut topics: Vec<&'a str>,
+    mut ask: impl FnMut(&[&str], &Offer, Asking) -> Result<Vec<Result<(), Refusal>>, Fault>,
+) -> (Result<Offer, Refusal>, Vec<(&'a str, Offer)>) {
+    let mut created = Vec::new();
+    let outcome = negotiate(spec, |offer, asking| {
+        let failed = |fault| Refusal { code: Code::Fail, fault };
+        let mut outcomes = ask(&topics, offer, asking).map_err(failed)?;
+        let code_of = |outcome: &Result<(), Refusal>| outcome.as_ref().err().map(|it| it.code);
+        for (topic, outcome) in std::mem::take(&mut topics).into_iter().zip(&outcomes) {
+            if outcome.is_ok() && asking == Asking::ToCreate {
+                created.push((topic, offer.clone()));
+            } else if code_of(outcome) == code_of(&outcomes[0]) {
+                topics.push(topic);
+            }
+        }
+        outcomes.swap_remove(0)
+    });
+    (outcome, created)
 }
 
 fn negotiate_step_by_step(

@@ -8,14 +8,19 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{FetchRequest, FetchResponse, ListOffsetsRequest};
+use kafka_protocol::messages::{
+    FetchRequest, FetchResponse, ListOffsetsRequest, ListOffsetsResponse,
+};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio_util::sync::CancellationToken;
 
 use super::metadata::name;
+use super::topics::Spans;
 use super::wire::{Pending, RequestError, code};
 use super::{Cluster, Metadata};
+use crate::identity::is_state_topic;
 use crate::model::Fault;
+use crate::state::REPLACE_STATE;
 
 const PAUSE: Duration = Duration::from_millis(50);
 /// How long a leader holds back an answer that has no batches.
@@ -74,24 +79,42 @@ impl Fetcher {
         topic: &str,
         isolation: Isolation,
     ) -> Result<Vec<Range<i64>>, Fault> {
-        // The topic may have gained partitions, or be gone.
-        self.forget_leaders();
+        Ok(self.spans_of(topic, None, isolation)?.into_values().collect())
+    }
+
+    /// With `only`, of those partitions, and it waits for them to exist.
+    pub(super) fn spans_of(
+        &mut self,
+        topic: &str,
+        only: Option<Range<i32>>,
+        isolation: Isolation,
+    ) -> Result<Spans, Fault> {
+        // Unless partitions are named, the topic may have gained some, or be gone.
+        if only.is_none() {
+            self.forget_leaders();
+        }
         self.persist(topic, |this| {
             let mut led = BTreeMap::<i32, Vec<i32>>::new();
-            for (partition, &leader) in (0..).zip(&this.leaders) {
+            for partition in only.clone().unwrap_or(0..this.leaders.len() as i32) {
+                let Some(&leader) = this.leaders.get(partition as usize) else {
+                    return Ok(Err(refusal(Code::UnknownTopicOrPartition)));
+                };
                 led.entry(leader).or_default().push(partition);
             }
-            let mut spans = vec![0..0; this.leaders.len()];
+            let mut asked = Vec::new();
             for (leader, partitions) in led {
                 let starts = this.list_offsets(leader, &partitions, EARLIEST, isolation)?;
                 let ends = this.list_offsets(leader, &partitions, LATEST, isolation)?;
-                let (starts, ends) = match (starts, ends) {
+                asked.push((partitions, starts, ends));
+            }
+            let mut spans = Spans::new();
+            for (partitions, starts, ends) in asked {
+                let (starts, ends) = match (starts.wait(&partitions), ends.wait(&partitions)) {
                     (Ok(starts), Ok(ends)) => (starts, ends),
                     (Err(failure), _) | (_, Err(failure)) => return Ok(Err(failure)),
                 };
-                for ((partition, start), end) in partitions.into_iter().zip(starts).zip(ends) {
-                    spans[partition as usize] = start..end.max(start);
-                }
+                let ranges = starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start));
+                spans.extend(partitions.into_iter().zip(ranges));
             }
             Ok(Ok(spans))
         })
@@ -102,7 +125,9 @@ impl Fetcher {
         self.persist(topic, |this| {
             let mut offsets = Vec::new();
             for (partition, leader) in (0..).zip(this.leaders.clone()) {
-                match this.list_offsets(leader, &[partition], millis, Isolation::ReadUncommitted)? {
+                let asked =
+                    this.list_offsets(leader, &[partition], millis, Isolation::ReadUncommitted)?;
+                match asked.wait(&[partition]) {
                     Ok(offset) => offsets.extend(offset),
                     Err(failure) => return Ok(Err(failure)),
                 }
@@ -163,14 +188,13 @@ impl Fetcher {
         self.ahead = None;
     }
 
-    /// In the order of `partitions`.
     fn list_offsets(
         &mut self,
         leader: i32,
         partitions: &[i32],
         timestamp: i64,
         isolation: Isolation,
-    ) -> Tried<Vec<i64>> {
+    ) -> Result<AskedOffsets, Fault> {
         let wanted = partitions.iter().map(|&index| {
             ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
         });
@@ -181,16 +205,8 @@ impl Fetcher {
             .with_replica_id((-1).into())
             .with_isolation_level(isolation as i8)
             .with_topics(vec![wanted]);
-        Ok(self.metadata.ask(leader, request)?.and_then(|answer| {
-            let told = answer.topics.iter().flat_map(|it| &it.partitions);
-            let told = BTreeMap::from_iter(told.map(|it| (it.partition_index, it)));
-            let offset = |partition| match told.get(partition) {
-                Some(it) if it.error_code != 0 => Err(refusal(code(it.error_code))),
-                Some(it) if it.offset >= 0 || timestamp >= 0 => Ok(it.offset),
-                _ => Err(refusal(Code::OffsetNotAvailable)),
-            };
-            partitions.iter().map(offset).collect()
-        }))
+        let answer = self.metadata.link(leader)?.map(|link| link.ask(request, Duration::ZERO));
+        Ok(AskedOffsets { timestamp, answer })
     }
 
     /// Tries with the topic's leaders, which are none if there is no such topic, until it works.
@@ -253,7 +269,38 @@ impl Fetcher {
     }
 }
 
+struct AskedOffsets {
+    timestamp: i64,
+    /// Absent without a leader.
+    answer: Option<Pending<ListOffsetsResponse>>,
+}
+
+impl AskedOffsets {
+    /// In the order of `partitions`.
+    fn wait(self, partitions: &[i32]) -> Result<Vec<i64>, RequestError> {
+        let no_leader = || RequestError::new(Code::LeaderNotAvailable, "no leader");
+        let answer = self.answer.ok_or_else(no_leader)?.wait()?;
+        let told = answer.topics.iter().flat_map(|it| &it.partitions);
+        let told = BTreeMap::from_iter(told.map(|it| (it.partition_index, it)));
+        let offset = |partition| match told.get(partition) {
+            Some(it) if it.error_code != 0 => Err(refusal(code(it.error_code))),
+            Some(it) if it.offset >= 0 || self.timestamp >= 0 => Ok(it.offset),
+            _ => Err(refusal(Code::OffsetNotAvailable)),
+        };
+        partitions.iter().map(offset).collect()
+    }
+}
+
 pub(super) fn damaged(cluster: &Cluster, topic: &str, reason: &str) -> Fault {
+    if is_state_topic(topic) {
+        return Fault::refused(
+            format!("Kafka at {}: state topic {topic} is damaged: {reason}", cluster.brokers),
+            format!(
+                "if the topic has other replicas, make one of them its leader with \
+                 kafka-reassign-partitions.sh, and start again. Else {REPLACE_STATE}"
+            ),
+        );
+    }
     Fault::refused(
         format!("Kafka at {}: cannot read topic {topic}: {reason}", cluster.brokers),
         "a batch is damaged. If the partition has other replicas, make one of them its leader. \

@@ -1,4 +1,4 @@
-//! Asks the brokers what `rdkafka` does not tell, such as the ids of topics. Every call blocks.
+//! Asks any broker, or the controller, about topics and producers. Every call blocks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{
     CreateTopicsRequest, DescribeProducersResponse, DescribeTransactionsRequest,
     FindCoordinatorRequest, IncrementalAlterConfigsRequest, MetadataRequest, MetadataResponse,
@@ -17,6 +18,7 @@ use kafka_protocol::messages::{
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Cluster;
+use super::configs::TOPIC_RESOURCE;
 use super::creation::{Asking, Offer, TopicSpec};
 use super::transaction::{Partition, describe_producers};
 use super::wire::{
@@ -27,12 +29,12 @@ use crate::model::Fault;
 use crate::state::{TopicUuid, TopicUuids, lost_among};
 
 const PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 /// How long the brokers must agree that a topic is not the expected one. One may be behind.
 const AGREEMENT: Duration = Duration::from_millis(1500);
 /// An answer lists every producer of each partition.
 const PARTITIONS_A_REQUEST: usize = 500;
 /// Kafka's numbers in a request to alter settings.
-const TOPIC_RESOURCE: i8 = 2;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 
@@ -43,6 +45,8 @@ pub(crate) struct Metadata {
     any_broker: AnyBroker,
     /// By id, as the last answer listed them, each with a link once it was asked.
     brokers: BTreeMap<i32, (Address, Option<Link>)>,
+    /// As the last answer named it, unless it has failed since.
+    controller: Option<i32>,
     /// For any broker to answer.
     patience: Duration,
 }
@@ -61,6 +65,7 @@ impl Metadata {
             any_broker: AnyBroker::new(&dialer)?,
             dialer,
             brokers: BTreeMap::new(),
+            controller: None,
             patience,
         })
     }
@@ -105,11 +110,10 @@ impl Metadata {
         let (mut found, mut deadline) = (TopicUuids::new(), None);
         while !asked.is_empty() {
             for topic in self.of(Some(&asked))?.topics {
-                let Some(name) = topic.name.map(|name| name.to_string()) else { continue };
-                let id = Some(topic.topic_id).filter(|id| !id.is_nil()).map(|id| id.to_string());
+                let Some(name) = topic.name.as_ref().map(|name| name.to_string()) else { continue };
                 match code(topic.error_code) {
                     Code::NoError | Code::LeaderNotAvailable => {
-                        _ = found.insert(name, TopicUuid(id))
+                        _ = found.insert(name, id_of(&topic))
                     }
                     code if code != Code::UnknownTopicOrPartition
                         && expected.contains_key(&name) =>
@@ -146,27 +150,40 @@ impl Metadata {
         let request = MetadataRequest::default()
             .with_allow_auto_topic_creation(false)
             .with_topics(topics.map(|topics| topics.iter().map(named).collect()));
+        let answer = self.ask_any(|| question(request.clone()))?.map_err(|failure| {
+            self.dialer.require_passing(&failure).err().unwrap_or_else(|| {
+                let RequestError { code, reason, .. } = failure;
+                self.dialer.cluster.explain("cannot look up the topics", None, code, &reason)
+            })
+        })?;
+        self.learn_brokers(&answer);
+        Ok(answer)
+    }
+
+    /// Tries one broker after another, until one answers or lacks such a request.
+    pub(super) fn ask_any<Q: Question>(
+        &mut self,
+        question: impl Fn() -> Q,
+    ) -> Result<Result<Q::Response, RequestError>, Fault> {
         let (deadline, mut pause) = (Instant::now() + self.patience, Duration::ZERO);
         loop {
-            let outcome = self.any_broker.ask(question(request.clone()), pause)?.wait();
+            let outcome = self.any_broker.ask(question(), pause)?.wait();
             self.any_broker.note(&outcome);
-            let failure = match outcome {
-                Ok(answer) => {
-                    self.learn_brokers(&answer);
-                    return Ok(answer);
+            match &outcome {
+                Err(failure) if failure.code != Code::UnsupportedVersion => {
+                    self.dialer.require_passing(failure)?
                 }
-                Err(failure) => failure,
-            };
-            self.dialer.require_passing(&failure)?;
-            if Instant::now() >= deadline {
-                let (cluster, RequestError { code, reason, .. }) = (&self.dialer.cluster, failure);
-                return Err(cluster.explain("cannot look up the topics", None, code, &reason));
+                _ => return Ok(outcome),
             }
-            pause = PAUSE;
+            if Instant::now() >= deadline {
+                return Ok(outcome);
+            }
+            pause = (pause * 2).clamp(PAUSE, LONGEST_PAUSE);
         }
     }
 
     fn learn_brokers(&mut self, answer: &MetadataResponse) {
+        self.controller = Some(answer.controller_id.0);
         let mut known = std::mem::take(&mut self.brokers);
         for broker in &answer.brokers {
             let Some(address) = address(&broker.host, broker.port) else { continue };
@@ -226,41 +243,53 @@ impl Metadata {
         Ok(leaderless)
     }
 
-    /// Gives Kafka's code and its words, which the client library would drop. They alone tell which
-    /// rule of a policy was broken.
-    pub(super) fn create_topic(
+    /// Gives Kafka's code and its words for each topic, of which there must be one. The words alone
+    /// tell which rule of a policy was broken.
+    pub(super) fn create_topics(
         &mut self,
-        topic: &str,
+        topics: &[&str],
         spec: &TopicSpec,
         offer: &Offer,
         asking: Asking,
-    ) -> Result<(Code, String), Fault> {
+    ) -> Result<Vec<(Code, String)>, Fault> {
         let settings = offer.settings(spec).into_iter().map(|(name, value)| {
             CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
         });
-        let topic = CreatableTopic::default()
-            .with_name(name(topic))
+        let pattern = CreatableTopic::default()
             .with_num_partitions(offer.partitions)
             .with_replication_factor(offer.replicas as i16)
             .with_configs(settings.collect());
         let request = CreateTopicsRequest::default()
-            .with_topics(vec![topic])
+            .with_topics(topics.iter().map(|it| pattern.clone().with_name(name(it))).collect())
             .with_timeout_ms(self.patience.as_millis() as i32)
             .with_validate_only(asking == Asking::ToValidate);
         let deadline = Instant::now() + self.patience;
         loop {
-            let controller = self.of(Some(&[]))?.controller_id.0;
-            let failure = match self.ask(controller, request.clone())?.map(|mut it| it.topics.pop())
-            {
-                Ok(Some(told)) if code(told.error_code) != Code::NotController => {
-                    let words = told.error_message.unwrap_or_default().to_string();
-                    return Ok((code(told.error_code), words));
-                }
-                Ok(_) => RequestError::new(Code::NotController, "no controller answers"),
+            let controller = match self.controller {
+                Some(controller) => controller,
+                None => self.of(Some(&[]))?.controller_id.0,
+            };
+            let outcome = self.ask(controller, request.clone())?.and_then(|answer| {
+                let told = BTreeMap::from_iter(answer.topics.iter().map(|it| (&**it.name, it)));
+                let verdict = |topic: &&str| {
+                    let told =
+                        told.get(topic).filter(|it| code(it.error_code) != Code::NotController)?;
+                    Some((
+                        code(told.error_code),
+                        told.error_message.as_deref().unwrap_or("").into(),
+                    ))
+                };
+                let verdicts: Option<_> = topics.iter().map(verdict).collect();
+                verdicts
+                    .ok_or_else(|| RequestError::new(Code::NotController, "no controller answers"))
+            });
+            let failure = match outcome {
+                Ok(verdicts) => return Ok(verdicts),
                 Err(failure) => failure,
             };
+            self.controller = None;
             if failure.code == Code::UnsupportedVersion || Instant::now() >= deadline {
-                return Ok((failure.code, failure.reason));
+                return Ok(vec![(failure.code, failure.reason); topics.len()]);
             }
             self.dialer.require_passing(&failure)?;
             std::thread::sleep(PAUSE);
@@ -303,6 +332,10 @@ impl Metadata {
     pub(crate) fn hang_up(&mut self) {
         self.any_broker.hang_up();
     }
+}
+
+pub(super) fn id_of(topic: &MetadataResponseTopic) -> TopicUuid {
+    TopicUuid(Some(topic.topic_id).filter(|id| !id.is_nil()).map(|id| id.to_string()))
 }
 
 pub(super) fn name(topic: &str) -> TopicName {

@@ -2,6 +2,7 @@
 
 mod batch_headers;
 mod client;
+mod configs;
 mod creation;
 mod fetcher;
 mod group;
@@ -10,6 +11,7 @@ pub(crate) mod headers;
 mod login;
 mod metadata;
 mod producer;
+mod reach;
 mod rights;
 mod scan;
 pub(crate) mod state;
@@ -28,4 +30,4 @@ pub(crate) use metadata::{KnownProducer, Metadata};
 pub(crate) use producer::{Writer, WriterSettings, codec_after_refusal, partition_of};
 pub(crate) use rights::{TopicAccess, access_to, may_transact};
 pub(crate) use scan::{Seen, TopicScan, TopicScanner};
-pub(crate) use topics::{TopicSettings, Topics, USUAL_RECORD_LIMIT};
+pub(crate) use topics::{FoundTopic, TopicSettings, Topics, USUAL_RECORD_LIMIT};

@@ -2,26 +2,31 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use futures_executor::block_on;
 use parking_lot::Mutex;
-use rdkafka::admin::{
-    AdminClient, AdminOptions, ConfigEntry, ConfigSource, OwnedResourceSpecifier, ResourceSpecifier,
-};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::Metadata;
-use super::client::{Cluster, Observer, drop_in_background};
-use super::creation::{Asking, Offer, Refusal, TopicSpec, is_negotiable, listed, negotiate};
+use super::Cluster;
+use super::configs::{BROKER_RESOURCE, ConfigEntry, DescribeConfigs, Resource, TOPIC_RESOURCE};
+use super::creation::{
+    Asking, Offer, Refusal, TopicSpec, is_negotiable, listed, negotiate_together,
+};
+use super::fetcher::{Fetcher, Isolation};
+use super::metadata::id_of;
+use super::wire::code;
 use crate::identity::is_reserved_topic;
 use crate::model::Fault;
+use crate::state::TopicUuid;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a broker may take to hear of a new topic or setting.
 const PROPAGATION: Duration = Duration::from_secs(5);
+/// A controller refuses a request that makes more than 10,000 records, and is slow long before.
+const PARTITIONS_A_REQUEST: i32 = 1000;
+/// What is read of each of many topics, besides the settings that it was created with.
+const USUAL_KEYS: [&str; 3] = ["max.message.bytes", "cleanup.policy", "retention.ms"];
 /// Kafka's default `max.message.bytes`.
 pub(crate) const USUAL_RECORD_LIMIT: usize = 1_048_588;
 
@@ -51,30 +56,32 @@ impl TopicSettings {
     }
 }
 
+pub(crate) struct FoundTopic {
+    pub id: TopicUuid,
+    pub settings: TopicSettings,
+}
+
+type Created<'a> = (&'a str, &'a TopicSpec, Offer);
+
+/// By topic: its id and its number of partitions.
+type Listed = BTreeMap<String, (TopicUuid, i32)>;
+
 pub(crate) struct Topics {
     pub cluster: Cluster,
-    /// Made when needed and given up when not: a client is several threads.
-    admin: Mutex<Option<Arc<AdminClient<Observer>>>>,
-    /// Settings were waited for in vain, so this principal may not read them.
-    is_denied_settings: AtomicBool,
+    /// Absent while it is in use, and after a failure.
+    fetcher: Mutex<Option<Fetcher>>,
     /// The brokers take no request for settings, from anyone.
     lacks_settings: AtomicBool,
-    /// For creating topics. It is given up with the client.
-    metadata: Mutex<Option<Metadata>>,
 }
 
 impl Topics {
     pub(crate) fn new(cluster: &Cluster) -> Self {
-        let (admin, is_denied_settings, lacks_settings, metadata) = Default::default();
-        Self { cluster: cluster.clone(), admin, is_denied_settings, lacks_settings, metadata }
+        let (fetcher, lacks_settings) = Default::default();
+        Self { cluster: cluster.clone(), fetcher, lacks_settings }
     }
 
     pub(crate) fn hang_up(&self) {
-        if let Some(admin) = self.admin.lock().take() {
-            drop_in_background(admin);
-        }
-        *self.metadata.lock() = None;
-        self.is_denied_settings.store(false, Ordering::Relaxed);
+        *self.fetcher.lock() = None;
     }
 
     /// As far as asking for some has shown.
@@ -82,108 +89,155 @@ impl Topics {
         !self.lacks_settings.load(Ordering::Relaxed)
     }
 
-    fn admin(&self) -> Result<Arc<AdminClient<Observer>>, Fault> {
-        let required = [
-            // Commit markers land after the commit returns, so only this level sees a topic's true end.
-            ("isolation.level", "read_uncommitted"),
-            // The user's interval is for the producer. A short one would queue up before our requests.
-            ("topic.metadata.refresh.interval.ms", "300000"),
-        ];
-        Ok(Arc::clone(match &mut *self.admin.lock() {
-            Some(admin) => admin,
-            none => none.insert(self.cluster.client(&[], &required, Observer::default())?),
-        }))
+    pub(super) fn with_fetcher<T>(
+        &self,
+        call: impl FnOnce(&mut Fetcher) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let idle = self.fetcher.lock().take();
+        let mut fetcher = idle.map_or_else(|| Fetcher::new(&self.cluster, REQUEST_TIMEOUT), Ok)?;
+        call(&mut fetcher).inspect(|_| *self.fetcher.lock() = Some(fetcher))
     }
 
     /// The topic's number of partitions, or `None` if there is no such topic.
     pub(crate) fn partitions(&self, topic: &str) -> Result<Option<i32>, Fault> {
-        let doing = format!("cannot look up topic {topic}");
-        let metadata = (self.admin()?.inner().fetch_metadata(Some(topic), REQUEST_TIMEOUT))
-            .map_err(|error| self.cluster.fault_from(&doing, &error))?;
-        let found = metadata.topics().first();
-        match found.and_then(|found| found.error()).map(Code::from) {
-            None => Ok(found.map(|found| found.partitions().len() as i32)),
-            Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable) => Ok(None),
-            Some(code) => Err(self.cluster.refusal(&doing, code)),
+        Ok(self.look_up(&[topic], topic)?.remove(topic).map(|(_, partitions)| partitions))
+    }
+
+    /// Those that exist. Only a refusal of the `needed` one is a fault.
+    fn look_up(&self, topics: &[&str], needed: &str) -> Result<Listed, Fault> {
+        let mut listed = Listed::new();
+        for topic in self.with_fetcher(|it| it.metadata.of(Some(topics)))?.topics {
+            let Some(name) = topic.name.as_ref().map(|name| name.to_string()) else { continue };
+            match code(topic.error_code) {
+                Code::NoError => {
+                    _ = listed.insert(name, (id_of(&topic), topic.partitions.len() as i32))
+                }
+                Code::UnknownTopicOrPartition | Code::LeaderNotAvailable => {}
+                code if name == needed => {
+                    return Err(self
+                        .cluster
+                        .refusal(&format!("cannot look up topic {name}"), code));
+                }
+                _ => {}
+            }
         }
+        Ok(listed)
     }
 
     /// Creates the topic if it is missing, and reads its settings.
     pub(crate) fn ensure(&self, topic: &str, spec: &TopicSpec) -> Result<TopicSettings, Fault> {
-        let created = self.create(topic, spec)?;
-        let settings = self.settings(topic)?;
-        created.into_iter().for_each(|offer| self.warn_once(offer.overruled(spec, &settings.0)));
-        Ok(settings)
+        let mut found = self.ensure_all(&[(topic, Some(spec))])?;
+        Ok(found.remove(topic).map(|it| it.settings).unwrap_or_default())
+    }
+
+    /// The same for many in the same few requests. One without a spec is not created.
+    ///
+    /// Only the first is needed: any other is left out if it meets trouble, which is for a call of
+    /// its own to tell. Of several, only the settings are read that a pipeline goes by.
+    pub(crate) fn ensure_all(
+        &self,
+        wanted: &[(&str, Option<&TopicSpec>)],
+    ) -> Result<BTreeMap<String, FoundTopic>, Fault> {
+        let (mut listed, created) = self.create(wanted)?;
+        let chosen = Vec::from_iter(created.iter().map(|(_, spec, offer)| offer.settings(spec)));
+        let keys = chosen.iter().flat_map(BTreeMap::keys).map(String::as_str).chain(USUAL_KEYS);
+        let keys = Vec::from_iter(BTreeSet::from_iter(keys));
+        let names = wanted.iter().map(|it| it.0).filter(|&name| listed.contains_key(name));
+        let settings = self.settings_of(names.collect(), (wanted.len() > 1).then_some(&keys))?;
+        for (topic, spec, offer) in &created {
+            settings.get(*topic).inspect(|it| self.warn_once(offer.overruled(spec, &it.0)));
+        }
+        let found = settings.into_iter().filter_map(|(name, settings)| {
+            let (id, _) = listed.remove(&name)?;
+            Some((name, FoundTopic { id, settings }))
+        });
+        Ok(found.collect())
     }
 
     /// Whether this call created the topic.
     pub(crate) fn create_if_missing(&self, topic: &str, spec: &TopicSpec) -> Result<bool, Fault> {
-        Ok(self.create(topic, spec)?.is_some())
+        Ok(!self.create(&[(topic, Some(spec))])?.1.is_empty())
     }
 
-    /// Gives what the topic was created with, unless it was there.
-    fn create(&self, topic: &str, spec: &TopicSpec) -> Result<Option<Offer>, Fault> {
-        if self.partitions(topic)?.is_some() {
-            return Ok(None);
-        }
-        let created = match self.ask_to_create(topic, spec, None) {
-            Ok(offer) => {
+    /// Gives those that exist now, and what the new ones were created with.
+    fn create<'a>(
+        &self,
+        wanted: &[(&'a str, Option<&'a TopicSpec>)],
+    ) -> Result<(Listed, Vec<Created<'a>>), Fault> {
+        let Some(&(needed, _)) = wanted.first() else { return Ok(Default::default()) };
+        let mut listed = self.look_up(&Vec::from_iter(wanted.iter().map(|it| it.0)), needed)?;
+        let missing = wanted.iter().filter(|(topic, _)| !listed.contains_key(*topic));
+        let mut missing = Vec::from_iter(missing.filter_map(|&(topic, spec)| Some((topic, spec?))));
+        let (mut created, mut awaited) = (Vec::new(), Vec::new());
+        while let Some(&(first, spec)) = missing.first() {
+            let most = (PARTITIONS_A_REQUEST / spec.partitions.max(1)).max(1) as usize;
+            let alike = missing.extract_if(.., |it| it.1 == spec).take(most).map(|it| it.0);
+            let (outcome, new) = self.ask_to_create(alike.collect(), spec, None);
+            for (topic, offer) in new {
                 tracing::info!("created topic {topic} ({})", described(&offer, spec));
                 self.warn_once(offer.shortfalls(spec));
                 self.warn_once(offer.shortfalls_of_retention(spec));
-                Some(offer)
+                awaited.push(topic);
+                created.push((topic, spec, offer));
             }
-            Err(Refusal { code: Code::TopicAlreadyExists, .. }) => None,
-            Err(Refusal { fault, .. }) => return Err(fault),
-        };
-        // Brokers learn of a topic a moment after the controller has accepted it.
-        let deadline = Instant::now() + REQUEST_TIMEOUT;
-        while self.partitions(topic)?.is_none() {
-            if Instant::now() >= deadline {
-                let doing = format!("cannot create topic {topic}");
-                return Err(self.cluster.fault(&doing, Code::UnknownTopic, "it does not appear"));
+            match outcome {
+                Err(Refusal { code: Code::TopicAlreadyExists, .. }) => awaited.push(first),
+                Err(Refusal { fault, .. }) if first == needed => return Err(fault),
+                _ => {}
             }
-            std::thread::sleep(Duration::from_millis(5));
         }
-        Ok(created)
+        // Brokers learn of a topic a moment after the controller has accepted it.
+        let began = Instant::now();
+        while !awaited.is_empty() {
+            listed.append(&mut self.look_up(&awaited, needed)?);
+            let is_late = began.elapsed() >= PROPAGATION;
+            awaited.retain(|&it| !listed.contains_key(it) && (it == needed || !is_late));
+            if began.elapsed() >= REQUEST_TIMEOUT && !awaited.is_empty() {
+                let doing = format!("cannot create topic {needed}");
+                return Err(self.cluster.fault(&doing, Code::UnknownTopic, "it does not appear"));
+            } else if !awaited.is_empty() {
+                std::thread::sleep(pause_after(began));
+            }
+        }
+        Ok((listed, created))
     }
 
     pub(crate) fn settings(&self, topic: &str) -> Result<TopicSettings, Fault> {
-        let doing = format!("cannot read the settings of topic {topic}");
-        // The client library drops a resource's error, so a refusal and a broker that has not
-        // heard of a new topic yet both read as no settings. Only the second passes.
-        let deadline = Instant::now() + PROPAGATION;
-        loop {
-            let settings =
-                TopicSettings::of(self.entries(ResourceSpecifier::Topic(topic), &doing)?);
-            if !settings.0.is_empty() || !self.brokers_tell_settings() {
-                return Ok(settings);
-            }
-            if self.is_denied_settings.load(Ordering::Relaxed) || Instant::now() >= deadline {
-                self.is_denied_settings.store(true, Ordering::Relaxed);
-                return Ok(TopicSettings::default());
-            }
-            std::thread::sleep(Duration::from_millis(50));
-        }
+        Ok(self.settings_of(vec![topic], None)?.remove(topic).unwrap_or_default())
     }
 
-    /// The size limits of those of the topics that exist and tell them, in one request.
-    pub(crate) fn record_limits(&self, topics: &[String]) -> Result<Vec<(String, usize)>, Fault> {
-        let wanted = Vec::from_iter(topics.iter().map(|topic| ResourceSpecifier::Topic(topic)));
-        let resources = block_on(self.admin()?.describe_configs(&wanted, &options()));
-        let limits = resources.into_iter().flatten().flatten().filter_map(|resource| {
-            let limit = TopicSettings::of(resource.entries).record_limit()?;
-            let OwnedResourceSpecifier::Topic(topic) = resource.specifier else { return None };
-            Some((topic, limit))
-        });
-        Ok(limits.collect())
+    /// It waits a little for a broker that has not heard of a new topic yet.
+    fn settings_of(
+        &self,
+        mut topics: Vec<&str>,
+        keys: Option<&[&str]>,
+    ) -> Result<BTreeMap<String, TopicSettings>, Fault> {
+        let unread = topics.iter().map(|&topic| (topic.to_owned(), TopicSettings::default()));
+        let (mut all, began) = (BTreeMap::from_iter(unread), Instant::now());
+        while !topics.is_empty() {
+            let mut unheard_of = BTreeSet::new();
+            for Resource { name, code, entries } in self.describe(&topics, keys)? {
+                if entries.is_empty() && code != Code::TopicAuthorizationFailed {
+                    unheard_of.insert(name);
+                } else if let Some(settings) = all.get_mut(&name) {
+                    *settings = TopicSettings::of(entries);
+                }
+            }
+            topics.retain(|&topic| unheard_of.contains(topic) && began.elapsed() < PROPAGATION);
+            if !topics.is_empty() {
+                std::thread::sleep(pause_after(began));
+            }
+        }
+        Ok(all)
     }
 
     /// Those of one broker, if this principal may read them.
     pub(crate) fn broker_settings(&self) -> Option<TopicSettings> {
-        let metadata = self.admin().ok()?.inner().fetch_metadata(None, REQUEST_TIMEOUT).ok()?;
-        let broker = ResourceSpecifier::Broker(metadata.brokers().first()?.id());
-        self.entries(broker, "cannot read the settings of a broker").ok().map(TopicSettings::of)
+        let told = self.with_fetcher(|Fetcher { metadata, .. }| {
+            let id = metadata.of(Some(&[]))?.brokers.first().map_or(-1, |it| it.node_id.0);
+            metadata.ask(id, DescribeConfigs::of(BROKER_RESOURCE, &[&id.to_string()], None))
+        });
+        Some(TopicSettings::of(told.ok()?.ok()?.0.into_iter().flat_map(|it| it.entries)))
     }
 
     /// Has Kafka judge the creation without carrying it out. `None` is for lack of the right.
@@ -192,7 +246,7 @@ impl Topics {
         topic: &str,
         spec: &TopicSpec,
     ) -> Result<Option<Offer>, Fault> {
-        match self.ask_to_create(topic, spec, Some(Asking::ToValidate)) {
+        match self.ask_to_create(vec![topic], spec, Some(Asking::ToValidate)).0 {
             Ok(offer) => Ok(Some(offer)),
             Err(Refusal { code: Code::TopicAlreadyExists, .. }) => Ok(Some(Offer::wanted_by(spec))),
             Err(Refusal { code: Code::TopicAuthorizationFailed, .. }) => Ok(None),
@@ -202,10 +256,7 @@ impl Topics {
 
     /// Puts a setting back to the brokers' default, and tells whether that was allowed.
     pub(super) fn remove_setting(&self, topic: &str, name: &str) -> Result<bool, Fault> {
-        let doing = format!("cannot read the settings of topic {topic}");
-        let entries = self.entries(ResourceSpecifier::Topic(topic), &doing)?;
-        let is_own =
-            entries.iter().any(|it| it.name == name && it.source == ConfigSource::DynamicTopic);
+        let is_own = self.own_settings(topic)?.get(name).is_some();
         Ok(is_own && self.change_settings(topic, &[(name, None)])?)
     }
 
@@ -217,7 +268,7 @@ impl Topics {
         changes: &[(&str, Option<&str>)],
     ) -> Result<bool, Fault> {
         let doing = format!("cannot change the settings of topic {topic}");
-        match Metadata::new(&self.cluster, REQUEST_TIMEOUT)?.alter_topic(topic, changes)? {
+        match self.with_fetcher(|it| it.metadata.alter_topic(topic, changes))? {
             Code::NoError => {}
             Code::TopicAuthorizationFailed | Code::UnsupportedVersion => return Ok(false),
             code if is_negotiable(code) => return Ok(false),
@@ -226,9 +277,7 @@ impl Topics {
         // The controller has the change by now, and the brokers follow.
         let deadline = Instant::now() + PROPAGATION;
         loop {
-            let entries = self.entries(ResourceSpecifier::Topic(topic), &doing)?.into_iter();
-            let own =
-                TopicSettings::of(entries.filter(|it| it.source == ConfigSource::DynamicTopic));
+            let own = self.own_settings(topic)?;
             if changes.iter().all(|&(name, value)| own.get(name) == value) {
                 return Ok(true);
             } else if Instant::now() >= deadline {
@@ -242,44 +291,44 @@ impl Topics {
         }
     }
 
-    fn entries(&self, of: ResourceSpecifier<'_>, doing: &str) -> Result<Vec<ConfigEntry>, Fault> {
-        let resources = match block_on(self.admin()?.describe_configs([&of], &options())) {
-            Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => {
+    fn own_settings(&self, topic: &str) -> Result<TopicSettings, Fault> {
+        let entries = self.describe(&[topic], None)?.into_iter().flat_map(|it| it.entries);
+        Ok(TopicSettings::of(entries.filter(|it| it.is_own)))
+    }
+
+    /// Gives nothing where the brokers take no such request. There must be a topic.
+    fn describe(&self, topics: &[&str], keys: Option<&[&str]>) -> Result<Vec<Resource>, Fault> {
+        if !self.brokers_tell_settings() {
+            return Ok(Vec::new());
+        }
+        let request = DescribeConfigs::of(TOPIC_RESOURCE, topics, keys);
+        match self.with_fetcher(|it| it.metadata.ask_any(|| request.clone()))? {
+            Ok(configs) => Ok(configs.0),
+            Err(failure) if failure.code == Code::UnsupportedVersion => {
                 self.lacks_settings.store(true, Ordering::Relaxed);
-                Vec::new()
+                Ok(Vec::new())
             }
-            outcome => outcome.map_err(|error| self.cluster.fault_from(doing, &error))?,
-        };
-        Ok(resources.into_iter().flatten().flat_map(|resource| resource.entries).collect())
+            Err(failure) => {
+                let doing = format!("cannot read the settings of topic {}", topics[0]);
+                Err(self.cluster.explain(&doing, None, failure.code, &failure.reason))
+            }
+        }
     }
 
     /// The offsets of each of so many partitions.
     pub(crate) fn spans(&self, topic: &str, partitions: i32) -> Result<Spans, Fault> {
-        (0..partitions).map(|partition| Ok((partition, self.offsets(topic, partition)?))).collect()
+        self.spans_of(topic, 0..partitions)
     }
 
     /// From a partition's first offset to the one after its last record, committed or not.
     pub(crate) fn offsets(&self, topic: &str, partition: i32) -> Result<Range<i64>, Fault> {
-        let (admin, deadline) = (self.admin()?, Instant::now() + REQUEST_TIMEOUT);
-        loop {
-            let error = match admin.inner().fetch_watermarks(topic, partition, REQUEST_TIMEOUT) {
-                Ok((first, end)) => return Ok(first..end),
-                Err(error) => error,
-            };
-            let is_electing = matches!(
-                error.rdkafka_error_code(),
-                Some(
-                    Code::NotLeaderForPartition
-                        | Code::LeaderNotAvailable
-                        | Code::OffsetNotAvailable
-                ) | Some(Code::UnknownTopicOrPartition | Code::UnknownPartition)
-            );
-            if !is_electing || Instant::now() >= deadline {
-                let doing = format!("cannot find the end of topic {topic}");
-                return Err(self.cluster.fault_from(&doing, &error));
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        Ok(self.spans_of(topic, partition..partition + 1)?.remove(&partition).unwrap_or_default())
+    }
+
+    fn spans_of(&self, topic: &str, partitions: Range<i32>) -> Result<Spans, Fault> {
+        // Commit markers land after the commit returns, so only this level sees a topic's true end.
+        let isolation = Isolation::ReadUncommitted;
+        self.with_fetcher(|it| it.spans_of(topic, Some(partitions), isolation))
     }
 
     /// What is said of a cluster is said once, however many topics and pipelines it has.
@@ -293,43 +342,39 @@ impl Topics {
     }
 
     /// `always` takes the place of what each request would ask.
-    fn ask_to_create(
+    fn ask_to_create<'a>(
         &self,
-        topic: &str,
+        topics: Vec<&'a str>,
         spec: &TopicSpec,
         always: Option<Asking>,
-    ) -> Result<Offer, Refusal> {
-        let failed = |fault| Refusal { code: Code::Fail, fault };
-        let idle = self.metadata.lock().take();
-        let new = || Metadata::new(&self.cluster, REQUEST_TIMEOUT);
-        let mut metadata = idle.map_or_else(new, Ok).map_err(failed)?;
-        let outcome = negotiate(spec, |offer, asking| {
+    ) -> (Result<Offer, Refusal>, Vec<(&'a str, Offer)>) {
+        negotiate_together(spec, topics, |topics, offer, asking| {
             let asking = always.unwrap_or(asking);
-            match metadata.create_topic(topic, spec, offer, asking).map_err(failed)? {
-                (Code::NoError, _) => Ok(()),
-                (code, words) => {
-                    let doing = format!("cannot create topic {topic} ({})", described(offer, spec));
-                    tracing::debug!("{doing}: {code}: {words}");
-                    let reason = format!("{code}: {words}");
-                    let reason = reason.trim_end_matches([':', ' ']);
-                    let fault = self.cluster.explain(&doing, None, code, reason);
-                    let fault = match creation_fix(topic, code) {
-                        Some(fix) => Fault::refused(fault.what, fix),
-                        None => fault,
-                    };
-                    Err(Refusal { code, fault })
+            let told =
+                self.with_fetcher(|it| it.metadata.create_topics(topics, spec, offer, asking))?;
+            let judge = |(topic, (code, words)): (&&str, (Code, String))| {
+                if code == Code::NoError {
+                    return Ok(());
                 }
-            }
-        });
-        *self.metadata.lock() = Some(metadata);
-        outcome
+                let doing = format!("cannot create topic {topic} ({})", described(offer, spec));
+                tracing::debug!("{doing}: {code}: {words}");
+                let reason = format!("{code}: {words}");
+                let reason = reason.trim_end_matches([':', ' ']);
+                let fault = self.cluster.explain(&doing, None, code, reason);
+                let fault = match creation_fix(topic, code) {
+                    Some(fix) => Fault::refused(fault.what, fix),
+                    None => fault,
+                };
+                Err(Refusal { code, fault })
+            };
+            Ok(topics.iter().zip(told).map(judge).collect())
+        })
     }
 }
 
-impl Drop for Topics {
-    fn drop(&mut self) {
-        self.hang_up();
-    }
+/// Between two looks at something that is on its way to the brokers.
+fn pause_after(began: Instant) -> Duration {
+    (began.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100))
 }
 
 fn described(offer: &Offer, spec: &TopicSpec) -> String {
@@ -357,10 +402,4 @@ fn creation_fix(topic: &str, code: Code) -> Option<&'static str> {
             "correct [kafka] partitions, replication or topic_config, or create the topic yourself",
         ),
     }
-}
-
-fn options() -> AdminOptions {
-    AdminOptions::new()
-        .request_timeout(Some(REQUEST_TIMEOUT))
-        .operation_timeout(Some(REQUEST_TIMEOUT))
 }

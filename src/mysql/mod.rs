@@ -19,6 +19,7 @@ mod errors;
 mod event;
 mod events;
 mod explain;
+mod first_rows;
 mod gtid_lookup;
 mod hosting;
 mod inspector;

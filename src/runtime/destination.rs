@@ -1,6 +1,5 @@
 //! The Kafka side of a pipeline: its topics, its state, and taking both over. Every call blocks.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -9,11 +8,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::topic_spec::{KEEP_ALL, has_default_compaction, topic_spec};
 use crate::config::{Delivery, Kafka, Pipeline};
+use crate::engine::{ReadyTopic, ReadyTopics, WantedTopic};
 use crate::format::start_of_topics;
 use crate::kafka::state::{Mailbox, StateTopic, StateWriter};
 use crate::kafka::{
-    Cluster, Hanging, KnownProducer, Metadata, TopicSettings, Topics, USUAL_RECORD_LIMIT, Writer,
-    WriterSettings,
+    Cluster, FoundTopic, Hanging, KnownProducer, Metadata, TopicSettings, Topics,
+    USUAL_RECORD_LIMIT, Writer, WriterSettings,
 };
 use crate::metrics::Metrics;
 use crate::model::{Cause, FRAMING_BYTES, Fault, Request, TopicKind, Warning};
@@ -22,11 +22,8 @@ use crate::state::{Owner, State, Stop, TopicUuids};
 /// With its framing, this fits the default limit of brokers before 2.5 too.
 const USUAL_BATCH_BYTES: usize = 999_000;
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
-/// What is read ahead about topics holds this long, and a start spends a tenth of it on that.
-const FORESIGHT: Duration = Duration::from_secs(5);
 const METADATA_PATIENCE: Duration = Duration::from_secs(4);
 const USUAL_ID_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
-const TOPICS_A_REQUEST: usize = 100;
 
 pub(crate) fn cluster(config: &Pipeline) -> Result<Cluster, Fault> {
     Ok(Cluster {
@@ -43,18 +40,21 @@ pub(crate) struct Destination {
     state_settings: OnceLock<TopicSettings>,
     /// Absent while it is in use, and after a failure: a new one reads its secrets again.
     metadata: Mutex<Option<Metadata>>,
-    /// Limits of topics that have had no record yet, each with the time when it was read.
-    foreseen: Mutex<HashMap<String, (usize, Instant)>>,
 }
 
 impl Destination {
     pub(crate) fn reach(config: Pipeline) -> Result<Self, Fault> {
+        Self::reach_since(Instant::now(), config)
+    }
+
+    /// What another pipeline has found out about the cluster after `asked` holds for this one too.
+    pub(crate) fn reach_since(asked: Instant, config: Pipeline) -> Result<Self, Fault> {
         let (cluster, state_topic) = (cluster(&config)?, config.identity.state_topic());
         let patience = config.kafka.connect_for.clamp(PROBE_PATIENCE / 5, PROBE_PATIENCE);
-        cluster.reach(&state_topic, patience)?;
+        cluster.reach_since(asked, &state_topic, patience)?;
         let topics = Topics::new(&cluster);
-        let (state_settings, metadata, foreseen) = Default::default();
-        Ok(Self { config, topics, state_topic, state_settings, metadata, foreseen })
+        let (state_settings, metadata) = Default::default();
+        Ok(Self { config, topics, state_topic, state_settings, metadata })
     }
 
     pub(crate) fn state_topic(&self) -> StateTopic<'_> {
@@ -202,38 +202,21 @@ impl Destination {
         }
     }
 
-    /// Reads many topics' limits at once, since a backlog would have to stop for each.
-    pub(super) fn foresee(&self, names: &[String]) -> Result<(), Fault> {
-        let began = Instant::now();
-        let mut foreseen = self.foreseen.lock();
-        for names in names.chunks(TOPICS_A_REQUEST).take_while(|_| began.elapsed() < FORESIGHT / 10)
-        {
-            let limits = self.topics.record_limits(names)?.into_iter();
-            foreseen.extend(limits.map(|(topic, limit)| (topic, (limit, began))));
-        }
-        Ok(())
-    }
-
-    /// The topic's size limit, if it is known to exist without asking. It is given once.
-    pub(super) fn take_foreseen(&self, topic: &str) -> Option<usize> {
-        let (limit, read) = self.foreseen.lock().remove(topic)?;
-        (read.elapsed() < FORESIGHT).then_some(limit)
-    }
-
-    /// Creates the topic if it is missing, and gives its size limit.
-    pub(super) fn ensure_topic(
+    /// Creates those that are missing and may be created, and gives those that exist. Only the
+    /// first is needed: any other is left out if it meets trouble.
+    pub(super) fn ensure_topics(
         &self,
-        topic: &str,
-        kind: TopicKind,
+        wanted: &[WantedTopic],
         metrics: &Metrics,
-    ) -> Result<usize, Fault> {
-        let spec = topic_spec(&self.config.kafka, topic, kind);
-        let (topics, figures) = (&self.topics, metrics.figures());
+    ) -> Result<ReadyTopics, Fault> {
+        let spec = |it: &WantedTopic| topic_spec(&self.config.kafka, &it.name, it.kind);
+        let Some(first) = wanted.first() else { return Ok(ReadyTopics::new()) };
+        let (topic, topics, figures) = (&first.name, &self.topics, metrics.figures());
         // A table's topic is known by its id, which tells more.
         let was_written =
             figures.by_topic.contains_key(topic) && !figures.topic_tables.contains_key(topic);
         drop(figures);
-        if was_written && topics.create_if_missing(topic, &spec)? {
+        if was_written && first.may_create && topics.create_if_missing(topic, &spec(first))? {
             let fix = "stop a pipeline before deleting a topic that it writes to";
             metrics.warn(Warning::TopicDeleted, topic, 1, || {
                 Fault::refused(
@@ -242,22 +225,33 @@ impl Destination {
                 )
             });
         }
-        let settings = topics.ensure(topic, &spec)?;
-        if kind == TopicKind::Index {
-            StateTopic { topics, name: topic }.refuse_deletion(&settings, "the cascade index")?;
+        let specs = Vec::from_iter(wanted.iter().map(|it| it.may_create.then(|| spec(it))));
+        let named = wanted.iter().zip(&specs).map(|(it, spec)| (&*it.name, spec.as_ref()));
+        let found = topics.ensure_all(&Vec::from_iter(named))?;
+        if let Some(index) = found.get(topic).filter(|_| first.kind == TopicKind::Index) {
+            StateTopic { topics, name: topic }
+                .refuse_deletion(&index.settings, "the cascade index")?;
         }
-        Ok(settings.record_limit().unwrap_or_else(|| {
+        let ready = |(name, FoundTopic { id, settings }): (String, FoundTopic)| {
+            let limit = self.record_limit(&name, &settings, metrics);
+            (name, ReadyTopic { id, limit, is_compacted: settings.is_compacted() })
+        };
+        Ok(found.into_iter().map(ready).collect())
+    }
+
+    fn record_limit(&self, topic: &str, settings: &TopicSettings, metrics: &Metrics) -> usize {
+        settings.record_limit().unwrap_or_else(|| {
             metrics.warn_once(Warning::ServerSetting, "topic settings", || {
                 Fault::refused(
                     format!("cannot read the size limit of topic {topic}, and assumes {USUAL_RECORD_LIMIT} bytes"),
-                    match settings.0.is_empty() && topics.brokers_tell_settings() {
+                    match settings.0.is_empty() && self.topics.brokers_tell_settings() {
                         true => "grant this principal DescribeConfigs on its topics",
                         false => "nothing, unless the service takes less: its brokers do not tell",
                     },
                 )
             });
             USUAL_RECORD_LIMIT
-        }))
+        })
     }
 
     /// Ends the topic's compaction if binwake chose it, and tells whether the topic is without one

@@ -1,28 +1,27 @@
 //! Answers the engine's questions to Kafka and to the schema registry.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use futures_util::FutureExt;
-use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::cascade_index::CascadeIndex;
 use super::destination::{Destination, cluster};
 use super::driver::Sink;
+use super::kafka_calls::{SideCall, call_kafka};
 use super::lost_state::{refuse_earlier_rows, refuse_earlier_run};
 use super::schemas::schema_ids;
 use super::signal_topic::SignalTopic;
 use super::sink_thread::{SinkHistory, SinkThread};
 use super::topic_readings::TopicReadings;
 use crate::config::Pipeline;
-use crate::engine::{Answer, Batch, News, Opened, Order, SinkQuestion};
+use crate::engine::{Answer, Batch, News, Opened, Order, ReadyTopics, SinkQuestion, WantedTopic};
 use crate::kafka::TopicScanner;
 use crate::kafka::state::{Mailbox, StateWriter};
 use crate::metrics::Metrics;
-use crate::model::{Fault, MOVED_ID_BYTES, Records, TopicKind};
+use crate::model::{Fault, MOVED_ID_BYTES, Records};
 use crate::registry::Registry;
 use crate::state::{Producers, State, Stop, TopicUuids};
-use crate::threads::{crashed, unblock};
 
 pub(super) struct KafkaSink {
     config: Pipeline,
@@ -30,6 +29,7 @@ pub(super) struct KafkaSink {
     history: SinkHistory,
     /// Of all the topics met so far.
     smallest_limit: usize,
+    has_begun: bool,
     attempt: Attempt,
 }
 
@@ -37,6 +37,8 @@ pub(super) struct KafkaSink {
 #[derive(Default)]
 struct Attempt {
     abandon: CancellationToken,
+    /// A first attempt reaches Kafka while it is opening MySQL.
+    reaching: SideCall<Destination>,
     destination: Option<Arc<Destination>>,
     /// Until the thread takes it.
     writer: Option<StateWriter>,
@@ -47,7 +49,7 @@ struct Attempt {
     thread: Option<SinkThread>,
     /// Ids are remembered for one attempt, so a registry that is down delays only new table versions.
     registry: Option<Arc<Registry>>,
-    look: Option<JoinHandle<Result<TopicUuids, Fault>>>,
+    look: SideCall<TopicUuids>,
     /// For the ends of topics. Absent while it is in use.
     scanner: Option<TopicScanner>,
     /// As of the last commit that was waited for.
@@ -63,7 +65,7 @@ const OUT_OF_TURN: &str = "the engine reaches, fences, claims and opens the sink
 impl KafkaSink {
     pub(super) fn new(config: Pipeline, metrics: Arc<Metrics>) -> Self {
         let (history, attempt) = Default::default();
-        Self { config, metrics, history, smallest_limit: usize::MAX, attempt }
+        Self { config, metrics, history, smallest_limit: usize::MAX, has_begun: false, attempt }
     }
 
     fn destination(&self) -> &Arc<Destination> {
@@ -75,7 +77,7 @@ impl KafkaSink {
         call: impl FnOnce(&Destination) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         let destination = Arc::clone(self.destination());
-        unblock(move || call(&destination)).await
+        call_kafka(&self.config.kafka, move || call(&destination)).await
     }
 
     async fn call_writer(
@@ -85,6 +87,20 @@ impl KafkaSink {
         let mut writer = self.attempt.writer.take().expect(OUT_OF_TURN);
         let writer = self.call(move |kafka| call(kafka, &mut writer).map(|()| writer)).await?;
         self.attempt.writer = Some(writer);
+        Ok(())
+    }
+
+    fn begin_to_reach(&mut self) {
+        let (config, asked) = (self.config.clone(), Instant::now());
+        let reach = move || Destination::reach_since(asked, config);
+        self.attempt.reaching = SideCall::begin(&self.config.kafka, reach);
+    }
+
+    async fn reach(&mut self) -> Result<(), Fault> {
+        if !self.attempt.reaching.is_begun() {
+            self.begin_to_reach();
+        }
+        self.attempt.destination = self.attempt.reaching.wait().await.transpose()?.map(Arc::new);
         Ok(())
     }
 
@@ -98,34 +114,22 @@ impl KafkaSink {
         Ok(state)
     }
 
-    async fn start_thread(&mut self, expected_topics: Vec<String>) -> Result<Opened, Fault> {
+    fn start_thread(&mut self) -> Result<Opened, Fault> {
         let writer = self.attempt.writer.take().expect(OUT_OF_TURN);
         let thread = SinkThread::start(writer, self.history.clone(), Arc::clone(&self.metrics))?;
         let request_limit = self.attempt.thread.insert(thread).request_limit;
-        if !expected_topics.is_empty() {
-            self.call(move |kafka| kafka.foresee(&expected_topics)).await?;
-        }
         Ok(Opened { changes: self.metrics.figures().changes, request_limit })
     }
 
-    async fn topic(
-        &mut self,
-        name: String,
-        kind: TopicKind,
-        may_create: bool,
-    ) -> Result<Option<usize>, Fault> {
-        let (topic, metrics) = (name.clone(), Arc::clone(&self.metrics));
-        let ensure = move |kafka: &Destination| match may_create || kafka.has_topic(&topic)? {
-            true => kafka.ensure_topic(&topic, kind, &metrics).map(Some),
-            false => Ok(None),
-        };
-        let limit = match self.destination().take_foreseen(&name) {
-            None => self.call(ensure).await?,
-            foreseen => foreseen,
-        };
-        let Some(limit) = limit else { return Ok(None) };
+    async fn topics(&mut self, wanted: Vec<WantedTopic>) -> Result<ReadyTopics, Fault> {
+        let name = wanted.first().map(|it| it.name.clone()).unwrap_or_default();
+        let metrics = Arc::clone(&self.metrics);
+        let mut ready = self.call(move |kafka| kafka.ensure_topics(&wanted, &metrics)).await?;
+        let Some(limit) = ready.get(&name).map(|it| it.limit) else { return Ok(ready) };
         self.smallest_limit = self.smallest_limit.min(limit);
-        if self.destination().batch_bytes(limit) < self.attempt.batch_bytes {
+        let takes_a_batch =
+            |limit| self.destination().batch_bytes(limit) >= self.attempt.batch_bytes;
+        if !takes_a_batch(limit) {
             return Err(Fault::unavailable(
                 format!(
                     "topic {name} takes {limit} bytes at most (max.message.bytes), less than a batch"
@@ -134,7 +138,10 @@ impl KafkaSink {
                  the property batch.size below that limit",
             ));
         }
-        Ok(Some(limit.saturating_sub(self.config.moved_ids().map_or(0, |_| MOVED_ID_BYTES))))
+        ready.retain(|_, topic| takes_a_batch(topic.limit));
+        let moved = self.config.moved_ids().map_or(0, |_| MOVED_ID_BYTES);
+        ready.values_mut().for_each(|topic| topic.limit = topic.limit.saturating_sub(moved));
+        Ok(ready)
     }
 
     async fn topic_ends(&mut self, topic: String) -> Result<Vec<i64>, Fault> {
@@ -169,11 +176,7 @@ impl Sink for KafkaSink {
     async fn answer(&mut self, question: SinkQuestion) -> Answer {
         use SinkQuestion::*;
         match question {
-            Reach(reply) => {
-                let config = self.config.clone();
-                let reached = unblock(move || Destination::reach(config)).await;
-                reply.with(reached.map(|it| self.attempt.destination = Some(Arc::new(it))))
-            }
+            Reach(reply) => reply.with(self.reach().await),
             RequireNoEarlierRun(reply) => reply.with(self.call(refuse_earlier_run).await),
             Post(request, reply) => reply.with(self.call(move |it| it.post(&[request])).await),
             LastClaim(reply) => reply.with(self.call(Destination::last_claim).await),
@@ -207,10 +210,8 @@ impl Sink for KafkaSink {
                 };
                 reply.with(self.call_writer(write).await)
             }
-            Open(expected_topics, reply) => reply.with(self.start_thread(expected_topics).await),
-            Topic { name, kind, may_create, reply } => {
-                reply.with(self.topic(name, kind, may_create).await)
-            }
+            Open(reply) => reply.with(self.start_thread()),
+            Topics(wanted, reply) => reply.with(self.topics(wanted).await),
             AdmitNullKeys(topic, reply) => {
                 let metrics = Arc::clone(&self.metrics);
                 reply.with(self.call(move |kafka| kafka.admit_null_keys(&topic, &metrics)).await)
@@ -257,6 +258,9 @@ impl Sink for KafkaSink {
 
     fn open(&mut self, abandon: CancellationToken) {
         self.attempt.abandon = abandon;
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.begin_to_reach();
+        }
     }
 
     fn close(&mut self) {
@@ -273,8 +277,8 @@ impl Sink for KafkaSink {
             }
             Order::LookForTopics(expected) => {
                 let kafka = Arc::clone(self.destination());
-                let look = tokio::task::spawn_blocking(move || kafka.uuids(&expected, &[]));
-                self.attempt.look = Some(look);
+                let look = move || kafka.uuids(&expected, &[]);
+                self.attempt.look = SideCall::begin(&self.config.kafka, look);
             }
             Order::ReadTopic(order) => readings.begin(&self.config, *order, producers.clone()),
             Order::Settle(table, tags) => readings.settle(&table, &tags),
@@ -298,14 +302,12 @@ impl Sink for KafkaSink {
 
     fn take_news(&mut self, news: &mut News) {
         news.topics_read = self.attempt.readings.take_news();
-        news.topics = self.attempt.look.take_if(|look| look.is_finished()).map(|look| {
-            let found = look.now_or_never().and_then(Result::ok);
-            found.unwrap_or_else(|| Err(crashed("a call to a server")))
-        });
+        news.topics = self.attempt.look.take();
     }
 
     async fn store_stop(&mut self, stop: Stop) -> Result<(), Fault> {
-        let config = self.config.clone();
-        unblock(move || Destination::reach(config)?.store_stop(Some(&stop))).await
+        let (config, asked) = (self.config.clone(), Instant::now());
+        let store = move || Destination::reach_since(asked, config)?.store_stop(Some(&stop));
+        call_kafka(&self.config.kafka, store).await
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::driver::Sink;
 use super::schemas::schema_ids;
 use crate::config::Pipeline;
-use crate::engine::{Answer, Batch, Opened, SinkQuestion};
+use crate::engine::{Answer, Batch, Opened, ReadyTopic, SinkQuestion};
 use crate::metrics::{Metrics, Tally};
 use crate::model::{Checkpoint, Fault, Records};
 use crate::registry::Registry;
-use crate::state::{Definition, Definitions, State};
+use crate::state::{Definition, Definitions, State, TopicUuid};
 
 /// Gets each batch, and the topics' names by `TopicId`. A retry numbers the topics anew, and goes
 /// on after the last batch that was taken. An error ends the attempt.
@@ -81,14 +81,18 @@ impl Sink for LocalSink<'_> {
                 }
                 reply.with(Ok(()))
             }
-            Open(_, reply) => {
+            Open(reply) => {
                 (self.topics, self.tally) = Default::default();
                 reply.with(Ok(Opened {
                     changes: self.metrics.figures().changes,
                     request_limit: None,
                 }))
             }
-            Topic { reply, .. } => reply.with(Ok(Some(usize::MAX))),
+            Topics(wanted, reply) => {
+                let ready =
+                    ReadyTopic { id: TopicUuid::default(), limit: usize::MAX, is_compacted: false };
+                reply.with(Ok(wanted.into_iter().map(|it| (it.name, ready.clone())).collect()))
+            }
             AdmitNullKeys(_, reply) => reply.with(Ok(true)),
             SchemaIds(topic, schemas, reply) => {
                 reply.with(schema_ids(self.config, &mut self.registry, &topic, schemas).await)

@@ -1,22 +1,35 @@
 //! Reads the signal topic, off the pipeline's thread.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use tokio::task::JoinHandle;
+use parking_lot::Mutex;
 
 use super::destination::{Destination, cluster};
+use super::kafka_calls::SideCall;
 use crate::kafka::TopicScanner;
 use crate::model::Fault;
 use crate::state::{SignalOffsets, TopicUuids};
-use crate::threads::crashed;
+
+/// Many pipelines may listen to one topic, so the ends that one has seen hold this long for all.
+const ENDS_HOLD: Duration = Duration::from_millis(500);
+
+/// By brokers and topic, with the time when they were asked for.
+type SeenEnds = BTreeMap<(String, String), (Instant, Vec<i64>)>;
+
+static SEEN_ENDS: Mutex<SeenEnds> = Mutex::new(BTreeMap::new());
 
 /// The values of the records that are for this pipeline, and the offsets after them.
 type Signals = (SignalOffsets, Vec<Vec<u8>>);
-type Look = JoinHandle<Result<(TopicScanner, Signals), Fault>>;
 
 /// It has one look under way at a time, which begins where the last has ended.
 #[derive(Default)]
-pub(super) struct SignalTopic(Option<Look>);
+pub(super) struct SignalTopic {
+    look: SideCall<(TopicScanner, Signals)>,
+    /// Between two looks.
+    scanner: Option<TopicScanner>,
+}
 
 impl SignalTopic {
     /// `from` must be what the last answer gave, if there was one.
@@ -26,24 +39,38 @@ impl SignalTopic {
         (topic, from): (String, Option<SignalOffsets>),
         waits: bool,
     ) -> Result<Option<Signals>, Fault> {
-        let begin = |scanner: Option<TopicScanner>, from: Option<SignalOffsets>| {
-            let (kafka, topic, span) = (Arc::clone(kafka), topic.clone(), tracing::Span::current());
-            tokio::task::spawn_blocking(move || {
-                let is_first = scanner.is_none();
-                let new = || TopicScanner::new(cluster(&kafka.config)?);
-                let mut scanner = scanner.map_or_else(new, Ok)?;
-                let signals =
-                    span.in_scope(|| read(&kafka, &mut scanner, (topic, from), is_first))?;
-                Ok((scanner, signals))
-            })
-        };
-        self.0.get_or_insert_with(|| begin(None, from));
-        let Some(look) = self.0.take_if(|look| waits || look.is_finished()) else {
-            return Ok(None);
-        };
-        let (scanner, signals) = look.await.map_err(|_| crashed("a call to a server"))??;
-        self.0 = Some(begin(Some(scanner), Some(signals.0.clone())));
+        if !self.look.is_begun() {
+            self.begin(kafka, topic.clone(), from, waits);
+        }
+        let looked = if waits { self.look.wait().await } else { self.look.take() };
+        let Some((scanner, signals)) = looked.transpose()? else { return Ok(None) };
+        self.scanner = Some(scanner);
+        self.begin(kafka, topic, Some(signals.0.clone()), false);
         Ok(Some(signals))
+    }
+
+    fn begin(
+        &mut self,
+        kafka: &Arc<Destination>,
+        topic: String,
+        from: Option<SignalOffsets>,
+        is_needed: bool,
+    ) {
+        let (settings, kafka) = (&kafka.config.kafka, Arc::clone(kafka));
+        let has_no_news = |(asked, ends): &(Instant, Vec<i64>)| {
+            asked.elapsed() < ENDS_HOLD && from.as_ref().is_some_and(|from| from.next == *ends)
+        };
+        let key = (settings.brokers.clone(), topic.clone());
+        if !is_needed && SEEN_ENDS.lock().get(&key).is_some_and(has_no_news) {
+            return;
+        }
+        let scanner = self.scanner.take();
+        self.look = SideCall::begin(settings, move || {
+            let is_first = scanner.is_none();
+            let mut scanner =
+                scanner.map_or_else(|| TopicScanner::new(cluster(&kafka.config)?), Ok)?;
+            read(&kafka, &mut scanner, (topic, from), is_first).map(|signals| (scanner, signals))
+        });
     }
 }
 
@@ -54,7 +81,9 @@ fn read(
     (topic, from): (String, Option<SignalOffsets>),
     is_first: bool,
 ) -> Result<Signals, Fault> {
+    let (asked, key) = (Instant::now(), (kafka.config.kafka.brokers.clone(), topic.clone()));
     let ends = Vec::from_iter(scanner.spans(&topic)?.into_iter().map(|span| span.end));
+    SEEN_ENDS.lock().insert(key, (asked, ends.clone()));
     let mut at = from.unwrap_or_else(|| SignalOffsets {
         topic: topic.clone(),
         next: ends.clone(),

@@ -90,6 +90,8 @@ impl<'a> MysqlSource<'a> {
             LacksTriggers(name, place, reply) => {
                 reply.with(mysql.lacks_triggers(&name, &place).await)
             }
+            WithRows(names, reply) => reply.with(mysql.with_rows(names).await),
+            WrittenFrom(place, reply) => reply.with(mysql.written_from(&place).await),
             Exists(name, reply) => reply.with(mysql.exists(&name).await),
             SearchLabels(mut table, reply) => {
                 reply.with(mysql.search_rows_for_labels(&mut table).await.map(|it| (table, it)))

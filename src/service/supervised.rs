@@ -17,8 +17,8 @@ use crate::config::Pipeline;
 use crate::engine::{Bounds, Ended, RunSettings};
 use crate::metrics::Metrics;
 use crate::model::{Cause, Fault, Symptom};
-use crate::runtime::{Destination, Job, run_to_stdout};
-use crate::threads::{spawn_pipeline, unblock};
+use crate::runtime::{Destination, Job, call_kafka, run_to_stdout};
+use crate::threads::spawn_pipeline;
 
 /// A pipeline whose server never answered or let it in is tried again, if others run on, after so
 /// many times its `[retry] max_backoff`.
@@ -281,6 +281,8 @@ impl Supervised {
 
 /// Kafka has let this worker into the group, so if it refuses now, it is its secret that has changed.
 async fn may_have_run(config: Pipeline) -> bool {
-    let state = unblock(move || Destination::reach(config)?.read_state()).await;
+    let (kafka, asked) = (config.kafka.clone(), Instant::now());
+    let state =
+        call_kafka(&kafka, move || Destination::reach_since(asked, config)?.read_state()).await;
     !state.is_ok_and(|state| state.checkpoint.is_none())
 }

@@ -11,7 +11,9 @@ use super::dice::{Failure, Reached};
 use super::kafka::{Epoch, Record, partitions};
 use super::process::Process;
 use super::readback::Readback;
-use crate::engine::{Answer, Batch, CommitStep, CommitTiming, Opened, Order, SinkQuestion};
+use crate::engine::{
+    Answer, Batch, CommitStep, CommitTiming, Opened, Order, ReadyTopic, SinkQuestion,
+};
 use crate::model::{Checkpoint, Fault, REPAIR_CAUSE, Records};
 use crate::state::{Definitions, Ledger, Owner, Producers, State, StateWrite};
 
@@ -83,14 +85,16 @@ impl Sink {
                 reply.with(request(process, false).await.map(|()| kafka.borrow().ids_of(names)))
             }
             SinkQuestion::Claim { claim, reply, .. } => reply.with(self.claim(claim).await),
-            SinkQuestion::Open(_, reply) => reply.with(self.open()),
-            SinkQuestion::Topic { name, may_create, reply, .. } => {
+            SinkQuestion::Open(reply) => reply.with(self.open()),
+            SinkQuestion::Topics(wanted, reply) => {
                 reply.with(request(process, false).await.map(|()| {
                     let mut kafka = kafka.borrow_mut();
-                    if may_create {
-                        kafka.create(&name, partitions(&process.world, &name));
+                    for topic in wanted.iter().filter(|it| it.may_create) {
+                        kafka.create(&topic.name, partitions(&process.world, &topic.name));
                     }
-                    kafka.has_topic(&name).then_some(RECORD_LIMIT)
+                    let ready = |id| ReadyTopic { id, limit: RECORD_LIMIT, is_compacted: true };
+                    let found = kafka.ids_of(wanted.into_iter().map(|it| it.name));
+                    found.into_iter().map(|(name, id)| (name, ready(id))).collect()
                 }))
             }
             SinkQuestion::AdmitNullKeys(_, reply) => {

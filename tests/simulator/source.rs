@@ -155,6 +155,9 @@ impl Source {
             }
             // No column has labels or a default.
             SourceQuestion::CorrectTable(.., reply) => reply.with(self.ask(|_| None).await),
+            SourceQuestion::WithRows(_, reply) | SourceQuestion::WrittenFrom(_, reply) => {
+                reply.with(self.ask(|_| Vec::new()).await)
+            }
             SourceQuestion::Grants(_, reply) => {
                 let grants = |mysql: &MySql| {
                     let tables = mysql.live().map(|table| table.definition.name.clone()).collect();

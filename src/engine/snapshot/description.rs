@@ -15,6 +15,7 @@ use crate::engine::capture::Capture;
 use crate::engine::faults::refuse_system_versioning;
 use crate::engine::plans::Plans;
 use crate::engine::read::{Description, Lookup, Method, ReadPlan, ServedBy, Walk, hashes};
+use crate::engine::topics_ahead;
 use crate::model::{
     Column, ColumnType, Fault, KeyRange, Purpose, RepairCause, Scan, Table, TableName, Unlogged,
 };
@@ -100,6 +101,8 @@ pub(super) async fn take(
     let capture = match scan.purpose {
         Purpose::Index => None,
         _ => {
+            let next = scope::read_whole(snapshots);
+            topics_ahead::for_snapshot(plans, &mut batcher.topics, name, next).await;
             let only = in_turn.as_deref().filter(|_| scan.stale.is_some());
             Some(plans.capture_for(&table, only, &mut batcher.topics).await?)
         }

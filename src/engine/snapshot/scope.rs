@@ -41,6 +41,16 @@ impl Condition {
     }
 }
 
+/// The tables whose next scan is a snapshot without a condition.
+pub(super) fn read_whole<'a>(snapshots: &'a Snapshots<'_>) -> impl Iterator<Item = &'a TableName> {
+    snapshots.agenda.pending().iter().filter(|name| {
+        let scan = snapshots.agenda.scan(name);
+        scan.is_some_and(|it| {
+            it.purpose.is_snapshot() && Condition::of(snapshots, name, it).is_none()
+        })
+    })
+}
+
 /// To be called with the definition that the rows are about to be read with.
 pub(super) fn check_signalled(plans: &Plans<'_>, table: &Table, scan: &Scan) -> Result<(), Fault> {
     let Some(condition) = scan.purpose.condition().filter(|_| scan.has_signalled_condition) else {

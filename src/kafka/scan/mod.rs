@@ -16,12 +16,11 @@ mod walk;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use batch::BadBatch;
-pub(super) use batch::batches_in;
+pub(super) use batch::{BadBatch, batches_in};
 pub(super) use codec::Decompressor;
 use tokio_util::sync::CancellationToken;
 pub(crate) use walk::Seen;
-use walk::{WalkError, Wanted, end_of};
+pub(super) use walk::{WalkError, Wanted, end_of};
 
 use super::fetcher::{Fetch, Fetcher, Isolation, damaged};
 use super::{BatchHeaders, Cluster, Topics};

@@ -45,7 +45,7 @@ impl Seen<'_> {
 }
 
 /// The records of one partition that are to be visited.
-pub(super) struct Wanted<'a> {
+pub(in crate::kafka) struct Wanted<'a> {
     pub partition: i32,
     pub end: i64,
     /// Whether only committed ones are.
@@ -54,7 +54,7 @@ pub(super) struct Wanted<'a> {
 }
 
 #[derive(Debug)]
-pub(super) enum WalkError {
+pub(in crate::kafka) enum WalkError {
     Batch(BadBatch),
     Visit(Fault),
 }
@@ -73,7 +73,7 @@ impl Wanted<'_> {
     }
 
     /// Visits those in the answer from the wanted offset `next` on, and gives the next one after.
-    pub(super) fn walk(
+    pub(in crate::kafka) fn walk(
         &self,
         answer: &PartitionData,
         mut next: i64,
@@ -134,7 +134,7 @@ impl Wanted<'_> {
 /// The offset after the answer's last whole batch, if it has one.
 ///
 /// No checksum covers a batch's offset, and a wrong one would pass for records that are missing.
-pub(super) fn end_of(answer: &PartitionData) -> Result<Option<i64>, BadBatch> {
+pub(in crate::kafka) fn end_of(answer: &PartitionData) -> Result<Option<i64>, BadBatch> {
     let mut end = None;
     for batch in batches_in(answer.records.as_deref().unwrap_or_default()) {
         let batch = batch?;

@@ -72,8 +72,7 @@ impl RequestWatcher {
         let mut watchers = WATCHERS.lock();
         watchers.retain(|watcher| watcher.strong_count() > 0);
         let is_alike = |watcher: &Arc<Self>| {
-            watcher.cluster.brokers == cluster.brokers
-                && watcher.cluster.properties == cluster.properties
+            watcher.cluster.is_like(cluster)
                 && cluster.require_login(watcher.consumer.context()).is_ok()
         };
         if let Some(watcher) = watchers.iter().filter_map(Weak::upgrade).find(is_alike) {

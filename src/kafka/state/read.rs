@@ -3,133 +3,95 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use rdkafka::error::RDKafkaErrorCode as Code;
 
-use crate::kafka::{Cluster, Observer, Topics, drop_in_background};
+use crate::kafka::Topics;
+use crate::kafka::fetcher::{Fetch, Fetcher, Isolation, damaged};
+use crate::kafka::scan::{BadBatch, Decompressor, Seen, WalkError, Wanted, end_of};
 use crate::model::Fault;
-use crate::state::{Compacted, REPLACE_STATE};
+use crate::state::Compacted;
 
 pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 /// Bytes can also be damaged on their way, but not each time.
 const READINGS: usize = 3;
-/// A broker sends nothing for a batch whose length is damaged. Each second of silence it is asked
-/// for the topic's end, on the connection of the fetches, and so many answers rule out an outage.
-const ANSWERS_WITHOUT_RECORDS: u32 = 3;
+/// A broker sends nothing for a batch whose length is damaged, although it says that it has more.
+const ANSWERS_WITHOUT_RECORDS: Duration = Duration::from_secs(3);
+const FETCH_BYTES: i32 = 4 << 20;
+const PAUSE: Duration = Duration::from_millis(5);
 
 /// With a `patience` below [`SILENCE_LIMIT`], it ends at a transaction that stays open so long.
 /// Gives the end that the topic had, too.
 pub(super) fn compact(
     topics: &Topics,
     name: &str,
-    isolation: &str,
+    isolation: Isolation,
     patience: Duration,
 ) -> Result<(Compacted, i64), Fault> {
-    let (cluster, offsets) = (&topics.cluster, topics.offsets(name, 0)?);
-    if offsets.is_empty() {
-        return Ok((Compacted::default(), offsets.end));
-    }
-    let required = [
-        ("check.crcs", "true"),
-        ("fetch.wait.max.ms", "10"),
-        ("fetch.error.backoff.ms", "20"),
-        ("fetch.queue.backoff.ms", "2"),
-        ("queued.max.messages.kbytes", "2048"),
-    ];
-    let mut readings = 0;
+    let (offsets, mut readings) = (topics.offsets(name, 0)?, 1..READINGS);
     loop {
-        let consumer = cluster.reader(isolation, &[], &required)?;
-        let outcome = consume(&consumer, name, offsets.clone(), patience);
-        drop_in_background(consumer);
-        readings += 1;
-        match outcome {
-            Err(error) if is_damage(&error) && readings < READINGS => {}
-            Err(error) => return Err(unreadable(cluster, name, &error)),
+        match topics.with_fetcher(|it| read(it, name, offsets.clone(), isolation, patience))? {
             Ok(records) => return Ok((records, offsets.end)),
+            Err(_) if readings.next().is_some() => {}
+            Err(BadBatch::Damaged(reason)) => return Err(damaged(&topics.cluster, name, &reason)),
+            Err(BadBatch::OldFormat) => {
+                return Err(damaged(&topics.cluster, name, "a batch has an unknown format"));
+            }
         }
     }
 }
 
-fn unreadable(cluster: &Cluster, name: &str, error: &KafkaError) -> Fault {
-    if !is_damage(error) {
-        return cluster.fault_from(&format!("cannot read state topic {name}"), error);
-    }
-    Fault::refused(
-        format!("Kafka at {}: state topic {name} is damaged: {error}", cluster.brokers),
-        format!(
-            "if the topic has other replicas, make one of them its leader with \
-             kafka-reassign-partitions.sh, and start again. Else {REPLACE_STATE}"
-        ),
-    )
-}
-
-/// After a damaged batch the client goes on with the next, which would pass for missing records.
-fn is_lasting(error: &KafkaError) -> bool {
-    is_damage(error) || error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed)
-}
-
-/// The broker reports the last of these, and the client finds the others.
-fn is_damage(error: &KafkaError) -> bool {
-    matches!(
-        error.rdkafka_error_code(),
-        Some(Code::BadMessage | Code::BadCompression | Code::NotImplemented | Code::InvalidMessage)
-    )
-}
-
-fn consume(
-    consumer: &BaseConsumer<Observer>,
+fn read(
+    fetcher: &mut Fetcher,
     name: &str,
-    Range { start: first, end }: Range<i64>,
+    Range { start: mut next, end }: Range<i64>,
+    isolation: Isolation,
     patience: Duration,
-) -> Result<Compacted, KafkaError> {
-    let mut partition = TopicPartitionList::new();
-    partition.add_partition_offset(name, 0, Offset::Offset(first))?;
-    consumer.assign(&partition)?;
-    let mut records = Compacted::default();
-    let (mut next, mut moved_at, mut answers, mut asked_at) =
-        (first, Instant::now(), 0, Instant::now());
+) -> Result<Result<Compacted, BadBatch>, Fault> {
+    let (mut records, mut decompressor) = (Compacted::default(), Decompressor::default());
+    let is_decided = isolation == Isolation::ReadCommitted;
+    let wanted = Wanted { partition: 0, end, is_decided, next: &Some };
+    let readable = |answer: &PartitionData| match is_decided {
+        true => answer.last_stable_offset,
+        false => answer.high_watermark,
+    };
+    let mut add = |seen: Seen<'_>| {
+        seen.key.inspect(|key| records.add(key, seen.value));
+        Ok(())
+    };
+    let (mut moved_at, mut withheld_since) = (Instant::now(), None);
     while next < end {
-        let reached = match consumer.poll(Duration::from_millis(2)) {
-            // No checksum covers a batch's offset, and a wrong one would end the reading early.
-            Some(Ok(message))
-                if message.offset() >= end
-                    && consumer.fetch_watermarks(name, 0, SILENCE_LIMIT)?.1 <= message.offset() =>
-            {
-                return Err(KafkaError::MessageConsumption(Code::BadMessage));
-            }
-            Some(Ok(message)) => {
-                if let Some(key) = message.key() {
-                    records.add(key, message.payload());
+        let fetch = Fetch { partition: 0, offset: next, most_bytes: FETCH_BYTES, isolation };
+        let answer = fetcher.fetch(name, fetch)?;
+        next = match &answer {
+            Some(answer) => {
+                let checked = end_of(answer).map_err(WalkError::Batch);
+                match checked.and_then(|_| wanted.walk(answer, next, &mut decompressor, &mut add)) {
+                    Ok(next) => next,
+                    Err(WalkError::Batch(bad)) => return Ok(Err(bad)),
+                    Err(WalkError::Visit(fault)) => return Err(fault),
                 }
-                message.offset() + 1
             }
-            Some(Err(error)) if is_lasting(&error) => {
-                return Err(error);
-            }
-            // Transaction markers and aborted records move the position without a message.
-            _ => match consumer.position()?.elements().first().map(|element| element.offset()) {
-                Some(Offset::Offset(position)) => position,
-                _ => next,
-            },
+            // Compaction has moved the topic's start.
+            None => fetcher.spans(name, isolation)?.first().map_or(next, |it| it.start.max(next)),
         };
-        if reached > next {
-            (next, moved_at, answers) = (reached, Instant::now(), 0);
-        } else if moved_at.elapsed() > SILENCE_LIMIT {
-            return Err(KafkaError::MessageConsumption(Code::OperationTimedOut));
-        } else if patience < SILENCE_LIMIT
-            && moved_at.elapsed() > patience
-            && consumer.fetch_watermarks(name, 0, SILENCE_LIMIT)?.1 <= next
-        {
-            break;
-        } else if moved_at.max(asked_at).elapsed() > Duration::from_secs(1) {
-            let told = consumer.fetch_watermarks(name, 0, Duration::from_secs(1));
-            answers = if told.is_ok_and(|(_, stable)| stable > next) { answers + 1 } else { 0 };
-            asked_at = Instant::now();
-            if answers > ANSWERS_WITHOUT_RECORDS {
-                return Err(KafkaError::MessageConsumption(Code::BadMessage));
+        if next > fetch.offset {
+            (moved_at, withheld_since) = (Instant::now(), None);
+            continue;
+        } else if answer.as_ref().is_some_and(|answer| readable(answer) > next) {
+            if withheld_since.get_or_insert_with(Instant::now).elapsed() > ANSWERS_WITHOUT_RECORDS {
+                let reason = format!("its leader sends nothing from offset {next} on");
+                return Err(damaged(fetcher.cluster(), name, &reason));
             }
+        } else if moved_at.elapsed() > SILENCE_LIMIT {
+            let doing = format!("cannot read state topic {name}");
+            return Err(fetcher.cluster().refusal(&doing, Code::OperationTimedOut));
+        } else if patience < SILENCE_LIMIT && moved_at.elapsed() > patience {
+            break;
+        } else {
+            withheld_since = None;
         }
+        std::thread::sleep(PAUSE);
     }
-    Ok(records)
+    Ok(Ok(records))
 }

@@ -9,6 +9,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::read::{SILENCE_LIMIT, compact};
+use crate::kafka::fetcher::Isolation::{ReadCommitted, ReadUncommitted};
 use crate::kafka::scan::MARKER_PATIENCE;
 use crate::kafka::{
     BatchHeaders, Need, Observer, SERVICE_RECORD_LIMITS, TopicSettings, TopicSpec, Topics,
@@ -135,13 +136,13 @@ impl StateTopic<'_> {
     /// All that was committed when the call began. It waits out a transaction that is open, so a
     /// pipeline fences its predecessor first.
     pub(crate) fn read(&self) -> Result<State, Fault> {
-        let (records, end) = compact(self.topics, self.name, "read_committed", SILENCE_LIMIT)?;
+        let (records, end) = compact(self.topics, self.name, ReadCommitted, SILENCE_LIMIT)?;
         records.state(self.name, end)
     }
 
     /// The same, but it ends at a transaction that stays open, as a killed pipeline's does.
     pub(crate) fn peek(&self) -> Result<State, Fault> {
-        let (records, end) = compact(self.topics, self.name, "read_committed", MARKER_PATIENCE)?;
+        let (records, end) = compact(self.topics, self.name, ReadCommitted, MARKER_PATIENCE)?;
         records.state(self.name, end)
     }
 
@@ -158,7 +159,7 @@ impl StateTopic<'_> {
 
     /// Who claimed the pipeline last, even in a transaction still open. This fences nobody.
     pub(crate) fn last_claim(&self) -> Result<Option<Owner>, Fault> {
-        let (records, _) = compact(self.topics, self.name, "read_uncommitted", SILENCE_LIMIT)?;
+        let (records, _) = compact(self.topics, self.name, ReadUncommitted, SILENCE_LIMIT)?;
         records.owner(self.name)
     }
 
@@ -181,9 +182,7 @@ impl StateTopic<'_> {
         while began.elapsed() < PING_PATIENCE {
             std::thread::sleep(PING_POLL);
             // Even a transaction that is still open counts as having deleted it.
-            if !compact(self.topics, self.name, "read_uncommitted", SILENCE_LIMIT)?
-                .0
-                .has_request(&id)
+            if !compact(self.topics, self.name, ReadUncommitted, SILENCE_LIMIT)?.0.has_request(&id)
             {
                 return Ok(true);
             }

@@ -15,6 +15,7 @@ use crate::config::Address;
 use crate::model::Fault;
 use crate::tls;
 
+pub(super) use answer::{AnswerField, BrokerAnswer};
 pub(super) use any_broker::AnyBroker;
 pub(super) use dialer::Dialer;
 pub(super) use link::{Condition, Link, Pending};

@@ -1,5 +1,6 @@
 //! Topics and stored states that are deleted, damaged or shared, and the fixes that binwake prints.
 
+mod bulk;
 mod deleted;
 mod lost_state;
 mod shards;

@@ -41,6 +41,8 @@ pub(super) struct Plot {
     late: Option<(TcpStream, Vec<u8>)>,
     swap: Option<Swap>,
     commit_version: u16,
+    /// The key of each request so far.
+    requests: Vec<u16>,
 }
 
 /// One topic joins a transaction in place of another.
@@ -88,6 +90,11 @@ impl Proxy {
     /// Of the last request to end a transaction.
     pub(crate) fn commit_version(&self) -> u16 {
         self.shared.plot(|plot| plot.commit_version)
+    }
+
+    /// How many with this key have come since the last call.
+    pub(crate) fn take_requests(&self, key: u16) -> usize {
+        self.shared.plot(|plot| plot.requests.extract_if(.., |it| *it == key).count())
     }
 
     pub(crate) fn largest_request(&self) -> usize {
@@ -153,6 +160,7 @@ fn exchange(
     });
     let (mishap, late) = shared.plot(|plot| {
         plot.has_seen_changes |= has_changes;
+        plot.requests.push(api);
         plot.largest_request = plot.largest_request.max(request.len());
         let is_due = match plot.mishap {
             Some(Mishap::CutShort | Mishap::BatchLost | Mishap::BatchAnswerLost) => has_changes,

@@ -1,0 +1,70 @@
+//! Bounds the calls that block on one Kafka cluster, since each takes a thread.
+//!
+//! Each cluster has a bound of its own, so one that is silent holds up no pipeline of another.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use crate::config::Kafka;
+use crate::model::Fault;
+use crate::threads::{crashed, unblock};
+
+/// More than the pipelines that start at once, so that those leave room for the ones that run.
+const MOST_CALLS: usize = 16;
+
+/// Makes the call when its turn has come. If the future is dropped before, it is never made.
+pub(crate) fn call_kafka<T: Send + 'static, F: FnOnce() -> Result<T, Fault> + Send + 'static>(
+    kafka: &Kafka,
+    call: F,
+) -> impl Future<Output = Result<T, Fault>> + use<T, F> {
+    static TURNS: Mutex<BTreeMap<String, Arc<Semaphore>>> = Mutex::new(BTreeMap::new());
+    let new = || Arc::new(Semaphore::new(MOST_CALLS));
+    let turns = Arc::clone(TURNS.lock().entry(kafka.brokers.clone()).or_insert_with(new));
+    async move {
+        let turn = turns.acquire_owned().await;
+        unblock(move || {
+            let _turn = turn;
+            call()
+        })
+        .await
+    }
+}
+
+/// Such a call beside the pipeline, or none.
+pub(super) struct SideCall<T>(JoinSet<Result<T, Fault>>);
+
+impl<T> Default for SideCall<T> {
+    fn default() -> Self {
+        Self(JoinSet::new())
+    }
+}
+
+impl<T: Send + 'static> SideCall<T> {
+    pub(super) fn begin(
+        kafka: &Kafka,
+        call: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+    ) -> Self {
+        let mut task = JoinSet::new();
+        task.spawn(call_kafka(kafka, call).in_current_span());
+        Self(task)
+    }
+
+    pub(super) fn is_begun(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    /// The outcome, if it is there.
+    pub(super) fn take(&mut self) -> Option<Result<T, Fault>> {
+        self.0.try_join_next().map(|it| it.unwrap_or_else(|_| Err(crashed("a call to Kafka"))))
+    }
+
+    /// `None` if there is no call.
+    pub(super) async fn wait(&mut self) -> Option<Result<T, Fault>> {
+        self.0.join_next().await.map(|it| it.unwrap_or_else(|_| Err(crashed("a call to Kafka"))))
+    }
+}
