@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::commits::Batch;
+use super::encode_job::{EncodeJob, Encoded};
 use super::read::{Chunk, ReaderNews, Task};
 use crate::binlog::{Cursor, Interest, Run, Spill, Transaction};
 use crate::format::RegistrySchema;
@@ -50,6 +51,8 @@ pub(crate) enum Next<T> {
     Source(SourceQuestion),
     Sink(SinkQuestion),
     Wait(Wait),
+    /// Waits for the oldest job of [`Order::Encode`] that was not waited for.
+    Encoded(Reply<Encoded>),
     /// No step may follow.
     End(T),
 }
@@ -99,6 +102,8 @@ pub(crate) enum Order {
     /// has all that was added so far.
     LoadIndex(Vec<i64>),
     AddToIndex(Records),
+    /// Has the job run on the pool, with this buffer.
+    Encode(Arc<EncodeJob>, Records),
     /// For the figures.
     ReadRetention,
     Note(Note),
@@ -129,8 +134,11 @@ pub(crate) enum Note {
     },
     /// The start is over, and the log is read from here.
     Ready(Checkpoint),
-    /// The server has nothing after this position for now.
+    /// The server has nothing for this pipeline after this position for now.
     EndOfLog(Position),
+    /// The log has nothing for this pipeline from this position up to the transaction of that
+    /// time, in microseconds since 1970.
+    NothingUntil(Position, i64),
     TopicOf(TableName, String),
     TablesLeft(usize),
     TablesPaused(usize),

@@ -7,7 +7,7 @@ use super::commits::Batch;
 use super::context::Context;
 use super::pacing::BatchEnd;
 use super::topics::OpenTopics;
-use crate::model::{Checkpoint, Fault, Mark, Position, Records};
+use crate::model::{Checkpoint, Fault, Mark, Position, Record, Records};
 use crate::state::{Definitions, TopicUuids};
 
 const MOST_DEFINITIONS: usize = 1000;
@@ -31,6 +31,10 @@ pub(super) struct Batcher<'a> {
     is_inside_indivisible: bool,
     /// How many tables the last checkpoint has with cascades, which may end without any record.
     tables_in_doubt: usize,
+    /// How many of the bytes are those of an encode job, of whose records the list lacks some yet.
+    job_bytes: Option<usize>,
+    /// The batch goes at the end of a transaction, so that the next job's bytes are not copied.
+    has_whole_job: bool,
 }
 
 impl<'a> Batcher<'a> {
@@ -53,6 +57,8 @@ impl<'a> Batcher<'a> {
             oldest_record: None,
             owes_commit: false,
             is_inside_indivisible: false,
+            job_bytes: None,
+            has_whole_job: false,
         }
     }
 
@@ -67,7 +73,44 @@ impl<'a> Batcher<'a> {
     /// Takes a snapshot's records.
     pub(super) fn add_rows(&mut self, records: Records) {
         self.changes += records.list.len() as u64;
+        self.end_job();
         self.records.append(records);
+    }
+
+    /// Takes the bytes of a job's records. Their list stays in `job`, and refers to the batch for
+    /// as long as [`Self::is_inside_job`].
+    pub(super) fn begin_job(&mut self, job: &mut Records) {
+        let (listed, own) = (self.records.list.len(), &mut self.records);
+        self.job_bytes = Some(job.bytes.len());
+        if listed == 0 {
+            std::mem::swap(&mut own.bytes, &mut job.bytes);
+            std::mem::swap(&mut own.headers, &mut job.headers);
+            own.list.reserve(job.list.len());
+        } else {
+            own.append_from(job);
+            job.list = own.list.split_off(listed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn add_encoded(&mut self, records: &[Record], changes: u64) {
+        self.records.list.extend_from_slice(records);
+        self.changes += changes;
+        self.oldest_record.get_or_insert_with(|| self.cx.now());
+    }
+
+    #[inline]
+    pub(super) fn is_inside_job(&self) -> bool {
+        self.job_bytes.is_some()
+    }
+
+    pub(super) fn end_job(&mut self) {
+        self.has_whole_job |= self.job_bytes.take().is_some();
+    }
+
+    #[inline]
+    fn size(&self) -> usize {
+        self.records.bytes.len().saturating_sub(self.job_bytes.unwrap_or(0))
     }
 
     /// How many more changes the run's bounds allow.
@@ -89,26 +132,34 @@ impl<'a> Batcher<'a> {
 
     /// Such a batch goes at the end of a transaction.
     pub(super) fn is_full(&self) -> bool {
-        self.records.bytes.len() >= self.cx.settings.batch_bytes
+        self.size() >= self.cx.settings.batch_bytes
+            || self.has_whole_job && !self.is_inside_job()
             || self.definitions.len() >= MOST_DEFINITIONS
     }
 
     /// Such a batch goes even inside a transaction.
     #[inline]
     pub(super) fn is_overfull(&self) -> bool {
-        self.records.bytes.len() * 3 >= self.cx.settings.batch_bytes * 7
+        self.size() * 3 >= self.cx.settings.batch_bytes * 7
+    }
+
+    /// Whether a batch would have more to store than a later position.
+    pub(super) fn has_news(&self) -> bool {
+        self.owes_commit
+            || !self.records.list.is_empty()
+            || self.checkpoint.cascades.len() != self.tables_in_doubt
+            || !self.definitions.is_empty()
+            || !self.topics.definitions.is_empty()
     }
 
     /// The records so far must be exactly those before `position`, and those that the checkpoint
     /// counts as begun.
     pub(super) async fn send(&mut self, position: &Position, ends: BatchEnd) -> Result<(), Fault> {
         self.definitions.append(&mut self.topics.definitions);
-        let is_news = self.owes_commit
-            || self.checkpoint.position != *position
-            || self.checkpoint.cascades.len() != self.tables_in_doubt
-            || !self.definitions.is_empty();
+        let is_news = self.has_news() || self.checkpoint.position != *position;
+        (self.job_bytes, self.has_whole_job) = (None, false);
         (self.oldest_record, self.tables_in_doubt) = (None, self.checkpoint.cascades.len());
-        if self.records.list.is_empty() && !is_news {
+        if !is_news {
             self.records.rewind(Mark::default());
             return Ok(());
         }

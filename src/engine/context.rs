@@ -15,6 +15,7 @@ use std::time::Duration;
 use super::action::{
     Input, News, Next, Note, Now, Order, Reply, SinkQuestion, SourceQuestion, Step, Wait,
 };
+use super::encode_job::Encoded;
 use super::settings::{Ended, RunSettings};
 use crate::config::Pipeline;
 use crate::model::{Fault, Warning};
@@ -30,10 +31,15 @@ impl<'a, T> Engine<'a, T> {
         settings: &Rc<RunSettings>,
         rules: impl AsyncFnOnce(&Context) -> T + 'a,
     ) -> Self {
-        let (now, is_stopped, input, orders, pending) = Default::default();
+        let (now, is_stopped, threads, input, orders, pending) = Default::default();
         let settings = Rc::clone(settings);
-        let cx = Rc::new(Context { settings, now, is_stopped, input, orders, pending });
+        let cx = Rc::new(Context { settings, now, is_stopped, threads, input, orders, pending });
         Self { cx: Rc::clone(&cx), rules: Box::pin(async move { rules(&cx).await }) }
+    }
+
+    /// Tells it how many threads the pool has, before its first step.
+    pub(crate) fn set_threads(&mut self, threads: usize) {
+        self.cx.threads.set(threads);
     }
 
     /// Has the run end as soon as it can do so cleanly.
@@ -51,6 +57,7 @@ impl<'a, T> Engine<'a, T> {
             (_, Some(Asked::Source(question))) => Next::Source(question),
             (_, Some(Asked::Sink(question))) => Next::Sink(question),
             (_, Some(Asked::Wait(wait))) => Next::Wait(wait),
+            (_, Some(Asked::Encoded)) => Next::Encoded(Reply(PhantomData)),
             (_, None) => unreachable!("only a question suspends the rules"),
         };
         Step { orders: self.cx.orders.take(), next }
@@ -62,12 +69,14 @@ enum Asked {
     Source(SourceQuestion),
     Sink(SinkQuestion),
     Wait(Wait),
+    Encoded,
 }
 
 pub(super) struct Context {
     pub settings: Rc<RunSettings>,
     now: Cell<Now>,
     is_stopped: Cell<bool>,
+    threads: Cell<usize>,
     input: Cell<Option<Input>>,
     orders: RefCell<Vec<Order>>,
     pending: Cell<Option<Asked>>,
@@ -85,6 +94,11 @@ impl Context {
     /// Since 1970.
     pub(super) fn wall_time(&self) -> Duration {
         self.now.get().wall
+    }
+
+    /// Of the pool.
+    pub(super) fn threads(&self) -> usize {
+        self.threads.get()
     }
 
     /// The end that comes from outside the stream, if it has come.
@@ -144,6 +158,11 @@ impl Context {
         question: impl FnOnce(Reply<T>) -> SinkQuestion,
     ) -> Result<T, Fault> {
         self.pending.set(Some(Asked::Sink(question(Reply(PhantomData)))));
+        answer_in(self.next_input().await)
+    }
+
+    pub(super) async fn encoded(&self) -> Result<Encoded, Fault> {
+        self.pending.set(Some(Asked::Encoded));
         answer_in(self.next_input().await)
     }
 

@@ -39,9 +39,9 @@ pub(super) struct Plan {
     pub name: TableName,
     pub can_roll_back: bool,
     /// Absent if no definition is known that fits the rows.
-    pub decoder: Option<RowDecoder>,
+    pub decoder: Option<Arc<RowDecoder>>,
     /// Absent for a table that is read only for its `cascades`, or whose rows are passed over.
-    pub capture: Option<Capture>,
+    pub capture: Option<Arc<Capture>>,
     /// The table is captured, and these rows cannot be read.
     pub is_passed_over: bool,
     pub has_signals: bool,
@@ -310,8 +310,8 @@ impl<'a> Plans<'a> {
             has_signals,
             name,
             can_roll_back,
-            decoder,
-            capture,
+            decoder: decoder.map(Arc::new),
+            capture: capture.map(Arc::new),
             is_passed_over,
             cascades,
             cascading_name,

@@ -9,7 +9,7 @@ mod signal_table;
 mod unlogged;
 
 use std::borrow::Cow;
-use std::fmt::Write;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub(crate) use signal_table::signal_columns;
@@ -20,18 +20,19 @@ use super::adoption::{plan_rows, replace_unfit};
 use super::batcher::Batcher;
 use super::capture::{Capture, Oversized};
 use super::context::Context;
+use super::encode_ahead::EncodeAhead;
 use super::faults::{not_understood, read_again, undecodable, unencodable};
 use super::notices::Notices;
 use super::pacing::BatchEnd;
 use super::plans::{Plan, Plans, warn_of_zero_dates};
-use super::publishing::{Publishing, SentRows, TransactionMetadata, is_skipped};
+use super::publishing::{Publishing, SentRows, TransactionMetadata, is_skipped, write_gtid};
 use super::settings::Ended;
 use super::snapshot::cascading;
 use super::snapshot::{Admission, Node, Signal, Snapshots, write_row_before};
 use super::statements::Statements;
 use super::{cascades, dead_letters, labels, merges, transforms};
 use crate::binlog::{
-    self, DecodeError, HeldEvent, RowDecoder, RowsEvent, RowsKind, Transaction, kind,
+    self, DecodeError, HeldEvent, RowDecoder, RowsEvent, RowsKind, Spill, Transaction, kind,
 };
 use crate::format::{self, EncodeError, Notice, SourceBlock};
 use crate::model::{
@@ -44,6 +45,7 @@ pub(super) struct Publisher<'a> {
     pub batcher: Batcher<'a>,
     pub snapshots: Snapshots<'a>,
     pub notices: Notices<'a>,
+    pub ahead: EncodeAhead<'a>,
     source: SourceBlock,
     /// Each announced table id with its plan, and whether its map says that it is referred to.
     tables: Vec<(u64, Arc<Plan>, bool)>,
@@ -72,6 +74,15 @@ impl From<Fault> for Break {
     }
 }
 
+/// The blocks of a spilled transaction that were read and not published yet.
+#[derive(Default)]
+struct SpillReading {
+    blocks: VecDeque<Arc<Vec<u8>>>,
+    /// Of all that was read.
+    bytes: u64,
+    events: u64,
+}
+
 /// What became of one row.
 enum Row {
     Done,
@@ -90,6 +101,7 @@ impl<'a> Publisher<'a> {
             batcher,
             snapshots,
             notices,
+            ahead: EncodeAhead::new(cx),
             source,
             tables,
             signals: Vec::new(),
@@ -118,8 +130,7 @@ impl<'a> Publisher<'a> {
             self.plans.forget();
         }
         let mut gtid = std::mem::take(&mut self.gtid);
-        gtid.clear();
-        commit.gtid.iter().for_each(|it| _ = write!(gtid, "{it}"));
+        write_gtid(commit, &mut gtid);
         let mut current = Publishing {
             held,
             commit,
@@ -197,6 +208,12 @@ impl<'a> Publisher<'a> {
         }
     }
 
+    /// For a pipeline that has nothing to do. The batch must be empty.
+    pub(super) fn free_memory(&mut self) {
+        (self.batcher.records, self.decoding, self.encoding) = Default::default();
+        self.ahead.free_memory();
+    }
+
     /// The rows so far are not read again, so the marks that they have made are stored with them.
     fn note_begun(&mut self, current: &Publishing<'_>) {
         current.note_begun(&mut self.batcher.checkpoint);
@@ -204,19 +221,16 @@ impl<'a> Publisher<'a> {
     }
 
     async fn transaction(&mut self, current: &mut Publishing<'_>) -> Result<(), Break> {
-        let (held, mut number, mut offset) = (current.held, 0, 0);
+        let (held, mut number, mut reading) = (current.held, 0, SpillReading::default());
         current.rows.rewind();
         self.tables.clear();
         self.signals.clear();
         while number < held.event_count {
             let block = match &held.spill {
-                None => Cow::Borrowed(&held.events),
-                Some(spill) => {
-                    let asked = |reply| SourceQuestion::ReadSpill(Arc::clone(spill), offset, reply);
-                    Cow::Owned(self.cx.source(asked).await?)
-                }
+                None => None,
+                Some(spill) => Box::pin(self.next_block(held, spill, &mut reading)).await?,
             };
-            let mut rest = block.as_slice();
+            let mut rest = block.as_deref().unwrap_or(&held.events).as_slice();
             while let Some(event) = HeldEvent::take(&mut rest) {
                 let is_undone = held.is_undone(number);
                 number += 1;
@@ -232,7 +246,7 @@ impl<'a> Publisher<'a> {
                 } else if event.kind == kind::TABLE_MAP {
                     self.table_map(current, &event).await?;
                 } else if kind::is_rows(event.kind) {
-                    self.rows_event(current, &event, is_undone).await?;
+                    self.rows_event(current, (number - 1, &event), is_undone).await?;
                 } else if event.kind == kind::INCIDENT && !self.cx.settings.stops_for_unknown_rows()
                 {
                     self.note_incident(current.commit);
@@ -240,13 +254,34 @@ impl<'a> Publisher<'a> {
                     return Err(not_understood(held, current.commit, &event).into());
                 }
             }
-            offset += block.len() as u64;
         }
         if let Some(TransactionMetadata { id, counts, has_begun: true }) = &current.metadata {
             let end = Notice::transaction(id, current.commit.micros / 1000, Some(counts));
             Box::pin(self.notices.send(&end, &mut self.batcher)).await?;
         }
         Ok(())
+    }
+
+    /// Reads as far ahead as keeps the pool busy.
+    async fn next_block(
+        &mut self,
+        held: &Arc<Transaction>,
+        spill: &Arc<dyn Spill>,
+        SpillReading { blocks, bytes, events }: &mut SpillReading,
+    ) -> Result<Option<Arc<Vec<u8>>>, Fault> {
+        while *events < held.event_count
+            && blocks.iter().skip(1).map(|it| it.len()).sum::<usize>() + blocks.len().min(1)
+                <= self.ahead.reach_in_spill()
+        {
+            let asked = |reply| SourceQuestion::ReadSpill(Arc::clone(spill), *bytes, reply);
+            let block = Arc::new(self.cx.source(asked).await?);
+            self.ahead.offer_block(held, *bytes, &block);
+            let mut rest = block.as_slice();
+            *events += std::iter::from_fn(|| HeldEvent::take(&mut rest)).count() as u64;
+            *bytes += block.len() as u64;
+            blocks.push_back(block);
+        }
+        Ok(blocks.pop_front())
     }
 
     async fn table_map(
@@ -294,7 +329,7 @@ impl<'a> Publisher<'a> {
     async fn rows_event(
         &mut self,
         current: &mut Publishing<'_>,
-        event: &HeldEvent<'_>,
+        (number, event): (u64, &HeldEvent<'_>),
         is_undone: bool,
     ) -> Result<(), Break> {
         let (held, commit) = (current.held, current.commit);
@@ -317,8 +352,8 @@ impl<'a> Publisher<'a> {
         if !plan.merged.is_empty() {
             merges::note_rows(&plan, rows.kind(), &mut self.snapshots, &self.plans);
         }
-        let (decoder, mut node) = (plan.decoder.as_ref(), None);
-        let capture = plan.capture.as_ref().filter(|_| !current.is_left_out);
+        let (decoder, mut node) = (plan.decoder.as_deref(), None);
+        let capture = plan.capture.as_deref().filter(|_| !current.is_left_out);
         if self.cx.settings.stops_for_unknown_rows() {
             cascades::report(self.cx, &plan.cascades, decoder, &rows, &mut self.decoding);
         } else {
@@ -353,9 +388,26 @@ impl<'a> Publisher<'a> {
             self.note_signals(&plan.name, decoder, &rows);
         }
         self.snapshots.turn_to(&plan.name, &commit.start);
+        current.rows.enter(&plan.name);
+        let (Self { ahead, plans, snapshots, batcher, .. }, mut from) = (&mut *self, (0, 0));
+        if ahead.seek((number, capture), (plans, snapshots), batcher).await?
+            && node.is_none()
+            && !current.rows.has_next_row()
+            && !snapshots.watches_rows(&plan.name, &capture.encoder)
+        {
+            if ahead.begins_job() && batcher.is_overfull() {
+                Box::pin(self.send_part(current)).await?;
+            }
+            if let Some(encoded) = self.ahead.take(&mut self.batcher) {
+                current.rows.pass_rows(encoded.rows);
+                warn_of_zero_dates(self.cx, &plan.name, encoded.zero_dates);
+                let Some(cursor) = encoded.rest else { return Ok(()) };
+                from = (cursor, encoded.rows);
+            }
+        }
         self.source.set_transaction(current.metadata.as_ref().map(|it| it.id.as_str()));
         self.source.update(&current.provenance(event, self.cx.wall_time()));
-        let published = self.rows(current, &plan.name, (decoder, capture, node), &rows).await;
+        let published = self.rows(current, &plan.name, (decoder, capture, node), &rows, from).await;
         warn_of_zero_dates(
             self.cx,
             &plan.name,
@@ -370,15 +422,14 @@ impl<'a> Publisher<'a> {
         table: &TableName,
         (decoder, capture, node): (&RowDecoder, &Capture, Option<(&TableName, &Node)>),
         rows: &RowsEvent<'_>,
+        (mut cursor, mut row_in_event): (usize, u32),
     ) -> Result<(), Break> {
-        let (commit, mut cursor) = (current.commit, 0);
+        let commit = current.commit;
         let operation = match rows.kind() {
             RowsKind::Insert => Operation::Create,
             RowsKind::Update => Operation::Update,
             RowsKind::Delete => Operation::Delete,
         };
-        current.rows.enter(table);
-        let mut row_in_event = 0;
         loop {
             let Self { cx, batcher, snapshots, source, decoding, encoding, .. } = self;
             let (encoder, mark) = (&capture.encoder, batcher.records.mark());
@@ -482,7 +533,7 @@ impl<'a> Publisher<'a> {
             if self.snapshots.cascades.has_triggers() {
                 Box::pin(self.follow_cascades()).await?;
             }
-            current.rows.pass_row();
+            current.rows.pass_rows(1);
             row_in_event += 1;
             if self.batcher.is_overfull() {
                 Box::pin(self.send_part(current)).await?;

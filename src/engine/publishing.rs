@@ -6,6 +6,7 @@
 //! have changed.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -57,20 +58,37 @@ impl TransactionMetadata {
     }
 }
 
+/// Makes `text` the transaction's GTID, or empty.
+#[inline]
+pub(super) fn write_gtid(commit: &Transaction, text: &mut String) {
+    text.clear();
+    commit.gtid.iter().for_each(|it| _ = write!(text, "{it}"));
+}
+
+/// The `source` of an event's records, which are made at the time `wall`.
+#[inline]
+pub(super) fn provenance<'t>(
+    (held, commit): (&'t Transaction, &Transaction),
+    gtid: &'t str,
+    event: &HeldEvent<'_>,
+    wall: Duration,
+) -> Provenance<'t> {
+    Provenance {
+        ts_us: commit.micros.try_into().unwrap_or(0),
+        server_id: commit.server_id,
+        gtid: Some(gtid).filter(|text| !text.is_empty()),
+        file: &held.start.file,
+        pos: event.offset,
+        thread: held.thread,
+        snapshot: false,
+        now_ns: wall.as_nanos() as u64,
+    }
+}
+
 impl Publishing<'_> {
-    /// The `source` of an event's records, which are made at the time `wall`.
     #[inline]
     pub(super) fn provenance(&self, event: &HeldEvent<'_>, wall: Duration) -> Provenance<'_> {
-        Provenance {
-            ts_us: self.commit.micros.try_into().unwrap_or(0),
-            server_id: self.commit.server_id,
-            gtid: Some(self.gtid).filter(|text| !text.is_empty()),
-            file: &self.held.start.file,
-            pos: event.offset,
-            thread: self.held.thread,
-            snapshot: false,
-            now_ns: wall.as_nanos() as u64,
-        }
+        provenance((self.held, self.commit), self.gtid, event, wall)
     }
 
     /// Has the checkpoint count the rows so far.
@@ -142,9 +160,9 @@ impl SentRows {
         count.met < count.published
     }
 
-    pub(super) fn pass_row(&mut self) {
+    pub(super) fn pass_rows(&mut self, rows: u32) {
         let count = &mut self.tables[self.current];
-        count.met += 1;
+        count.met += u64::from(rows);
         count.published = count.published.max(count.met);
     }
 

@@ -7,6 +7,9 @@ use serde::Serialize;
 use crate::config::{FirstStart, Pipeline, SnapshotMode};
 use crate::model::TableName;
 
+/// How often a position is stored that moves without records.
+pub(crate) const POSITION_INTERVAL: Duration = Duration::from_secs(60);
+
 /// When a run ends by itself. With none of them, it runs until it is stopped.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Bounds {
@@ -41,12 +44,21 @@ pub(crate) struct RunSettings {
     pub has_topics: bool,
     /// A batch of this size goes at the end of a transaction.
     pub batch_bytes: usize,
+    pub position_interval: Duration,
 }
 
 impl RunSettings {
     pub(crate) fn new(config: Pipeline, bounds: Bounds) -> Self {
         // Such a batch still fits a core's cache.
-        Self { config, bounds, chosen_tables: None, has_topics: true, batch_bytes: 192 << 10 }
+        let (batch_bytes, position_interval) = (192 << 10, POSITION_INTERVAL);
+        Self {
+            config,
+            bounds,
+            chosen_tables: None,
+            has_topics: true,
+            batch_bytes,
+            position_interval,
+        }
     }
 
     /// Whether the run ends by itself.

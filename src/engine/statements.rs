@@ -196,7 +196,7 @@ impl Statements<'_, '_> {
         // transaction goes in pieces, as a large CREATE TABLE ... SELECT does.
         current.rows.enter(&TableName::new("", ""));
         let is_new = !current.rows.has_next_row();
-        current.rows.pass_row();
+        current.rows.pass_rows(1);
         let from = current.provenance(event, cx.wall_time());
         for change in changes.iter().filter(|_| is_new) {
             if let Some(notice) = schema_changes::notice_of(self.plans, change, &from) {

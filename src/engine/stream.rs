@@ -8,10 +8,12 @@ use super::action::{Note, Order, SinkQuestion, SourceQuestion, Wait};
 use super::catching_up::CatchingUp;
 use super::context::Context;
 use super::gaps::Gap;
+use super::idle_position::IdlePosition;
 use super::live_definitions::LiveDefinitions;
 use super::pacing::BatchEnd;
 use super::prepared::PreparedTransactions;
 use super::publisher::Publisher;
+use super::read_ahead::{ReadAhead, size_of_run};
 use super::settings::Ended;
 use super::snapshot::Indexing;
 use super::{adoption, pacing, pause, schema_changes, snapshot};
@@ -23,11 +25,10 @@ use crate::model::{Fault, Place, Position, RepairCause, Symptom};
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// And how soon, while a snapshot waits for it.
 const HURRIED_POLL: Duration = Duration::from_millis(2);
-/// Among other things, how often the position is stored when it moves without records.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(300);
 /// A step costs about as much as a small transaction.
-const TRANSACTIONS_PER_RUN: usize = 64;
+const TRANSACTIONS_PER_RUN: usize = 128;
 
 pub(super) struct Stream<'a> {
     cx: &'a Context,
@@ -36,6 +37,8 @@ pub(super) struct Stream<'a> {
     prepared: PreparedTransactions<'a>,
     definitions: LiveDefinitions<'a>,
     catching_up: CatchingUp,
+    unpublished: ReadAhead,
+    idle_position: IdlePosition,
     /// When a reader that cannot wait found the end of the log, until it looks again.
     at_end_since: Option<Duration>,
     began: Duration,
@@ -71,6 +74,8 @@ impl<'a> Stream<'a> {
             prepared,
             definitions,
             catching_up: CatchingUp::new(target),
+            unpublished: ReadAhead::default(),
+            idle_position: IdlePosition::new(&cx.settings),
             at_end_since: None,
             began: now,
             last_event: now,
@@ -115,8 +120,16 @@ impl<'a> Stream<'a> {
         self.publisher.batcher.finish(&self.cursor.position).await
     }
 
+    /// Whatever may change the tables of interest is done only when no run was read ahead. At each
+    /// housekeeping at the latest, there is none.
     async fn turn(&mut self) -> Result<Option<Ended>, Fault> {
-        if self.publisher.snapshots.agenda.controls().paused_since.is_some() {
+        let is_paused = |it: &Self| it.publisher.snapshots.agenda.controls().paused_since.is_some();
+        if (is_paused(self) || self.are_definitions_due())
+            && let Some(ended) = self.take_runs(true).await?
+        {
+            return Ok(Some(ended));
+        }
+        if is_paused(self) {
             let ended =
                 Box::pin(pause::wait_for_resume(&mut self.publisher, &self.cursor.position)).await;
             self.last_change = self.cx.now();
@@ -128,12 +141,18 @@ impl<'a> Stream<'a> {
         if let Some(ended) = self.advance_snapshots().await?.or_else(|| self.bound_reached()) {
             return Ok(Some(ended));
         }
+        if !self.unpublished.is_empty() && !self.publisher.snapshots.allows_reading_ahead() {
+            return self.take_runs(true).await;
+        }
         let wait = self.next_wait();
         let mut news = self.publisher.batcher.wait(wait).await?;
         self.publisher.snapshots.take_news(&mut news);
-        if let Some(run) = news.run
-            && let Some(ended) = self.take_run(run).await?
-        {
+        let keeps_house = self.cx.now() >= self.last_housekeeping + HOUSEKEEPING_INTERVAL;
+        let takes_all = match news.run {
+            Some(run) => !self.read_ahead(run),
+            None => self.unpublished.all_due().is_some_and(|due| due <= self.cx.now()),
+        };
+        if let Some(ended) = self.take_runs(takes_all || keeps_house).await? {
             return Ok(Some(ended));
         }
         if self.heartbeat_due().is_some_and(|due| due <= self.cx.now()) {
@@ -142,15 +161,51 @@ impl<'a> Stream<'a> {
         if self.are_records_due() {
             self.send(BatchEnd::Idle).await?;
         }
-        if self.cx.now() >= self.last_housekeeping + HOUSEKEEPING_INTERVAL {
-            self.keep_house().await?;
+        if keeps_house {
+            Box::pin(self.keep_house()).await?;
         }
         Ok(None)
     }
 
+    /// Puts the run after those that are not published yet. Tells whether more may be read first.
+    fn read_ahead(&mut self, run: Run) -> bool {
+        let (Publisher { ahead, plans, snapshots, .. }, unpublished) =
+            (&mut self.publisher, &mut self.unpublished);
+        unpublished.note_age(&run, self.cx.wall_time());
+        let bytes = size_of_run(&run);
+        // So few rows are in the batch before a thread of the pool would be awake.
+        let is_trickle = !unpublished.is_behind && bytes < self.cx.settings.batch_bytes / 16;
+        let is_offered = !unpublished.is_empty() || !is_trickle && ahead.reach() > 0;
+        if is_offered {
+            ahead.offer(&run.transactions, (plans, snapshots));
+        }
+        let may_go_on = is_offered
+            && matches!(run.end, Ok(RunEnd::More))
+            && !self.catching_up.is_at_target(&run.cursor)
+            && snapshots.allows_reading_ahead();
+        unpublished.push(run, bytes, self.cx.now());
+        may_go_on
+    }
+
+    /// Publishes all the runs that were read, or else as many as make room for another.
+    async fn take_runs(&mut self, takes_all: bool) -> Result<Option<Ended>, Fault> {
+        loop {
+            let (ahead, unpublished) = (&self.publisher.ahead, &mut self.unpublished);
+            let is_due = takes_all
+                || ahead.is_inside_job()
+                || !ahead.wants_more()
+                || unpublished.bytes >= ahead.reach()
+                || unpublished.first_due().is_some_and(|due| due <= self.cx.now());
+            let Some(run) = is_due.then(|| unpublished.pop()).flatten() else { return Ok(None) };
+            if let Some(ended) = self.take_run(run).await? {
+                return Ok(Some(ended));
+            }
+        }
+    }
+
     async fn advance_snapshots(&mut self) -> Result<Option<Ended>, Fault> {
         let Publisher { plans, batcher, snapshots, .. } = &mut self.publisher;
-        if snapshots.take_listed_tables(&self.cursor, plans) {
+        if self.unpublished.is_empty() && snapshots.take_listed_tables(&self.cursor, plans) {
             Box::pin(snapshots.review_newcomers(RepairCause::Capture, plans)).await?;
             snapshots.store_changes(plans, &mut batcher.definitions);
         }
@@ -251,6 +306,7 @@ impl<'a> Stream<'a> {
         let until = self.records_due().unwrap_or(self.last_housekeeping + HOUSEKEEPING_INTERVAL);
         let others =
             [self.heartbeat_due(), snapshots.next_round, held_until, self.definitions.next_part()];
+        let until = self.unpublished.all_due().map_or(until, |due| due.min(until));
         let most = if snapshots.has_view() { 1 } else { TRANSACTIONS_PER_RUN };
         Wait {
             until: others.into_iter().flatten().fold(until, Duration::min),
@@ -267,7 +323,9 @@ impl<'a> Stream<'a> {
                 return Ok(Some(ended));
             }
             self.cursor.pass(transaction);
-            self.publisher.batcher.checkpoint.source_micros = Some(transaction.micros);
+            let Publisher { ahead, plans, snapshots, batcher, .. } = &mut self.publisher;
+            batcher.checkpoint.source_micros = Some(transaction.micros);
+            ahead.pass_transaction((plans, snapshots), batcher).await?;
             if self.publisher.batcher.is_full() {
                 self.send(BatchEnd::Full).await?;
             }
@@ -308,7 +366,10 @@ impl<'a> Stream<'a> {
                 self.send(BatchEnd::Idle).await?;
             }
         }
-        self.cx.note(Note::EndOfLog(self.cursor.position.clone()));
+        let batcher = &self.publisher.batcher;
+        if !batcher.has_news() {
+            self.cx.note(Note::EndOfLog(batcher.checkpoint.position.clone()));
+        }
         Ok(None)
     }
 
@@ -373,7 +434,8 @@ impl<'a> Stream<'a> {
         let (cx, now) = (self.cx, self.cx.now());
         self.last_housekeeping = now;
         if now >= self.publisher.batcher.last_sent + HOUSEKEEPING_INTERVAL / 2 {
-            self.send(BatchEnd::Idle).await?;
+            self.store_if_due().await?;
+            self.publisher.free_memory();
         }
         let Publisher { plans, batcher, snapshots, .. } = &mut self.publisher;
         batcher.topics.watch(batcher.changes);
@@ -399,6 +461,24 @@ impl<'a> Stream<'a> {
             self.audit_if_due();
         }
         self.publisher.store_changes();
+        Ok(())
+    }
+
+    /// For a stream that has sent no batch for a while.
+    async fn store_if_due(&mut self) -> Result<(), Fault> {
+        let batcher = &self.publisher.batcher;
+        let (sent, position) = (&batcher.checkpoint.position, &self.cursor.position);
+        let (last, now) = ((sent, batcher.last_sent), (position, self.cx.now()));
+        // An attempt's first commit shows that the failures before it have ended.
+        if batcher.has_news()
+            || batcher.last_sent <= self.began
+            || self.idle_position.is_due(last, now, self.unpublished.is_behind)
+        {
+            return self.send(BatchEnd::Idle).await;
+        }
+        if let Some(micros) = batcher.checkpoint.source_micros.filter(|_| sent != position) {
+            self.cx.note(Note::NothingUntil(sent.clone(), micros));
+        }
         Ok(())
     }
 

@@ -302,6 +302,10 @@ impl TableEncoder {
             && visible.iter().all(looks_equal)
     }
 
+    pub(crate) fn has_identity(&self) -> bool {
+        !self.identifying.is_empty()
+    }
+
     /// A hash of the row's key that is the same in snapshot and stream. `None` without a key.
     pub(crate) fn identity(&self, row: &[Value]) -> Option<u128> {
         (!self.identifying.is_empty() && row.len() == self.columns).then(|| {

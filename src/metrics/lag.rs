@@ -38,6 +38,14 @@ impl Lag {
         }
     }
 
+    /// Kafka holds everything up to the transaction of that time, although no checkpoint says so.
+    pub(super) fn pass(&mut self, micros: i64) {
+        self.source_micros = Some(micros);
+        if self.complete_until < Some(time_of(micros)) {
+            (self.complete_until, self.is_idle) = (Some(time_of(micros)), false);
+        }
+    }
+
     pub(super) fn caught_up(&mut self, now: SystemTime) {
         (self.complete_until, self.is_idle) = (Some(now), true);
     }

@@ -218,6 +218,14 @@ impl Metrics {
         }
     }
 
+    /// The log has nothing for this pipeline from `position` up to the transaction of that time.
+    pub(crate) fn passed(&self, position: &Position, micros: i64) {
+        let mut figures = self.figures();
+        if figures.checkpoint.as_ref().is_some_and(|stored| stored.position == *position) {
+            figures.lag.pass(micros);
+        }
+    }
+
     pub(crate) fn ready(&self, checkpoint: Checkpoint) {
         let mut figures = self.figures();
         figures.has_started = true;

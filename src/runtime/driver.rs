@@ -1,6 +1,7 @@
 //! Steps an engine, and carries out what each step asks for. It decides nothing.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::future::pending;
 use std::time::{Instant, UNIX_EPOCH};
 
@@ -9,10 +10,11 @@ use tokio_util::sync::CancellationToken;
 use super::notes::Notes;
 use super::source::MysqlSource;
 use crate::engine::{
-    Answer, Engine, Input, News, Next, Note, Now, Order, SinkQuestion, Step, Wait,
+    Answer, Encoded, Engine, Input, News, Next, Note, Now, Order, SinkQuestion, Step, Wait,
 };
 use crate::model::Fault;
 use crate::state::Stop;
+use crate::threads::{Running, on_pool, pool_size};
 
 /// Where a run's records and state go. It outlives the run's attempts.
 pub(super) trait Sink {
@@ -47,6 +49,8 @@ pub(super) struct Driver<'a, S> {
     stop: &'a CancellationToken,
     started: Instant,
     is_ready: &'a Cell<bool>,
+    /// In the order of the engine's orders.
+    jobs: VecDeque<Result<Running<Encoded>, Fault>>,
 }
 
 impl<'a, S: Sink> Driver<'a, S> {
@@ -58,11 +62,13 @@ impl<'a, S: Sink> Driver<'a, S> {
         started: Instant,
         is_ready: &'a Cell<bool>,
     ) -> Self {
-        Self { notes: Notes::new(source.metrics), source, sink, stop, started, is_ready }
+        let (notes, jobs) = (Notes::new(source.metrics), VecDeque::new());
+        Self { notes, source, sink, stop, started, is_ready, jobs }
     }
 
     pub(super) async fn drive<T>(&mut self, mut engine: Engine<'_, T>) -> T {
         let mut input = Input::Begin;
+        engine.set_threads(pool_size());
         loop {
             // Other pipelines may share the thread.
             tokio::task::coop::consume_budget().await;
@@ -81,7 +87,14 @@ impl<'a, S: Sink> Driver<'a, S> {
                 }
                 Next::Sink(question) => Input::Answer(self.sink.answer(question).await),
                 Next::Wait(wait) => Input::News(self.wait(wait).await),
-                Next::End(outcome) => return outcome,
+                Next::Encoded(reply) => {
+                    let job = self.jobs.pop_front().expect("the engine has ordered the job");
+                    Input::Answer(reply.with(async { job?.await }.await))
+                }
+                Next::End(outcome) => {
+                    self.jobs.clear();
+                    return outcome;
+                }
             };
         }
     }
@@ -100,6 +113,7 @@ impl<'a, S: Sink> Driver<'a, S> {
             Order::Dispatch(task, readers) => source.readers().give(*task, readers),
             Order::ReadView(task) => source.readers().read_view(task),
             Order::Discard(task) => source.readers().discard(task),
+            Order::Encode(job, buffer) => self.jobs.push_back(on_pool(move || job.run(buffer))),
             Order::StopReaders => source.readers = None,
             Order::ReadRetention => Box::pin(source.read_retention()).await,
             Order::Note(note) => {

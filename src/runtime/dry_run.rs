@@ -60,7 +60,9 @@ pub(crate) async fn dry_run(
         input = match next {
             Next::Source(question) => Input::Answer(Box::pin(source.answer(question)).await),
             Next::End(planned) => break planned?,
-            Next::Sink(_) | Next::Wait(_) => unreachable!("a dry run asks only the source"),
+            Next::Sink(_) | Next::Wait(_) | Next::Encoded(_) => {
+                unreachable!("a dry run asks only the source")
+            }
         };
     };
     let mut inspector = source.inspector.expect("it was put there above");

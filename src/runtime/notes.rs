@@ -40,6 +40,7 @@ impl<'a> Notes<'a> {
             }
             Note::Ready(checkpoint) => metrics.ready(checkpoint),
             Note::EndOfLog(position) => metrics.reached_end(&position),
+            Note::NothingUntil(position, micros) => metrics.passed(&position, micros),
             Note::TopicOf(table, topic) => metrics.name_topic(&topic, &table),
             Note::Staleness(table, staleness) => metrics.figures().repairs.set(table, staleness),
             Note::RepairProgress { table, rows, estimate } => {

@@ -1,7 +1,7 @@
 //! What Kafka and MySQL alone can tell of a pipeline. Nothing is written, fenced or evicted.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -9,12 +9,16 @@ use serde::Serialize;
 use super::staleness::{CASCADE_GRACE, StalenessView};
 use super::view::{ErrorView, PositionView, seconds, timestamp};
 use crate::config::Pipeline;
+use crate::engine::POSITION_INTERVAL;
 use crate::metrics::{Metrics, TableProgress, time_of};
 use crate::model::{Fault, Position, Purpose, TableName};
 use crate::mysql::{Log, LogStep, Reading, SpoolSettings, table_rows};
 use crate::runtime::{Destination, is_running, open_source};
 use crate::state::State;
 use crate::threads::block_on;
+
+/// For a change that is not in Kafka. After that, the lag is at most the age of the place reached.
+const LONGEST_SEARCH: Duration = Duration::from_secs(3);
 
 /// What MySQL could not be asked is absent.
 #[derive(Default, Serialize)]
@@ -145,19 +149,44 @@ impl RemoteStatus {
         }
         let mut log =
             Log::open(&server, Reading::Aside, position, SpoolSettings::of(config)).await?;
-        let lag = loop {
-            match log.next(&mut |_, _| Some(false)).await? {
-                LogStep::Transaction => {
-                    let committed = time_of(log.transaction().micros);
-                    break SystemTime::now().duration_since(committed).unwrap_or_default();
-                }
-                LogStep::End => break Duration::ZERO,
-                LogStep::Progress | LogStep::Heartbeat => {}
-            }
-        };
+        let may_be_idle = self.running != Some(false) && self.paused_since.is_none();
+        let (unstored, lag) = ages(&mut log, config, may_be_idle).await?;
+        if lag.is_zero() && !unstored.is_zero() {
+            self.lag_bytes = self.lag_bytes.and(Some(0));
+        }
         self.lag_seconds = Some(seconds(lag));
         self.binlog_expires_in_seconds =
-            server.retention().map(|retention| seconds(retention.saturating_sub(lag)));
+            server.retention().map(|retention| seconds(retention.saturating_sub(unstored)));
         Ok(())
+    }
+}
+
+/// The age of the log's first transaction, and that of the first which the pipeline should have
+/// stored by now. They differ if it is idle, since it stores its position only now and then.
+async fn ages(
+    log: &mut Log,
+    config: &Pipeline,
+    may_be_idle: bool,
+) -> Result<(Duration, Duration), Fault> {
+    let (began, mut first, mut has_rows) = (Instant::now(), None, false);
+    loop {
+        let holds = &mut |database: &[u8], table: &[u8]| {
+            let name = TableName::from_bytes(database, table);
+            has_rows |= config.capture.filter.captures(&name, true, |_| false);
+            Some(false)
+        };
+        match log.next(holds).await? {
+            LogStep::Transaction => {
+                let age = time_of(log.transaction().micros).elapsed().unwrap_or_default();
+                let first = *first.get_or_insert(age);
+                let is_overdue = first > POSITION_INTERVAL + POSITION_INTERVAL / 4;
+                if has_rows || !may_be_idle || is_overdue || began.elapsed() > LONGEST_SEARCH {
+                    return Ok((first, age));
+                }
+                log.pass();
+            }
+            LogStep::End => return Ok((first.unwrap_or_default(), Duration::ZERO)),
+            LogStep::Progress | LogStep::Heartbeat => {}
+        }
     }
 }

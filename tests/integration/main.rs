@@ -24,6 +24,7 @@ mod import;
 mod invalid_dates;
 mod managed;
 mod options;
+mod pool;
 mod records;
 mod relay;
 mod repairs;

@@ -1,6 +1,7 @@
 //! One run of the pipeline: attempt after attempt of the real engine, until it ends or crashes.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use super::source::Source;
 use super::workload;
 use super::world::World;
 use crate::engine::{
-    self, Bounds, Committer, Delivered, Ended, History, Input, News, Next, Note, Now, Order,
-    RunSettings, Wait,
+    self, Bounds, Committer, Delivered, Encoded, Ended, History, Input, News, Next, Note, Now,
+    Order, RunSettings, Wait,
 };
 use crate::model::{Cause, Checkpoint, Fault, Position, RepairCause, Symptom};
 use crate::state::{Owner, TopicUuids};
@@ -136,8 +137,12 @@ impl Process {
     async fn run(self: &Rc<Self>) -> Result<Ended, Fault> {
         let World { clock, dice, config, .. } = &*self.world;
         let batch_bytes = *dice.pick(&[300, 2000, 100_000]).unwrap();
-        let settings =
-            Rc::new(RunSettings { batch_bytes, ..RunSettings::new(config.clone(), self.bounds) });
+        let position_interval = Duration::from_secs(*dice.pick(&[1, 1, 15]).unwrap());
+        let settings = Rc::new(RunSettings {
+            batch_bytes,
+            position_interval,
+            ..RunSettings::new(config.clone(), self.bounds)
+        });
         let owner =
             Owner { token: self.number.to_string(), process: format!("process {}", self.number) };
         let mut history = History::new(Rc::clone(&settings), owner);
@@ -161,8 +166,13 @@ impl Process {
 
     async fn attempt(self: &Rc<Self>, history: &mut History) -> Result<Ended, Fault> {
         let (mut engine, mut input) = (engine::attempt(history), Input::Begin);
-        let mut runtime =
-            Runtime { source: Source::new(self), sink: Sink::new(self), topics: None };
+        let mut runtime = Runtime {
+            source: Source::new(self),
+            sink: Sink::new(self),
+            topics: None,
+            jobs: VecDeque::new(),
+        };
+        engine.set_threads(*self.world.dice.pick(&[1, 2, 2, 8]).unwrap());
         loop {
             if self.is_stopped.get() {
                 engine.stop();
@@ -177,6 +187,11 @@ impl Process {
                 Next::Source(question) => Input::Answer(runtime.source.answer(question).await),
                 Next::Sink(question) => Input::Answer(runtime.sink.answer(question).await),
                 Next::Wait(wait) => Input::News(runtime.wait(self, wait).await),
+                Next::Encoded(reply) => {
+                    let (encoded, done) = runtime.jobs.pop_front().unwrap();
+                    self.world.clock.until(done, || false).await;
+                    Input::Answer(reply.with(Ok(encoded)))
+                }
                 Next::End(outcome) => return outcome,
             };
         }
@@ -231,6 +246,8 @@ struct Runtime {
     source: Source,
     sink: Sink,
     topics: Option<TopicUuids>,
+    /// Each with the moment at which the pool is done with it.
+    jobs: VecDeque<(Encoded, Duration)>,
 }
 
 impl Runtime {
@@ -243,6 +260,17 @@ impl Runtime {
             Order::Dispatch(task, _) => {
                 world.note(format_args!("task {} opens at {}", task.id, task.opened_at));
                 self.source.readers.dispatch(self.source.connection(), *task);
+            }
+            Order::Encode(job, buffer) => {
+                let World { dice, clock, .. } = &**world;
+                dice.reach(match self.jobs.len() {
+                    0 => Reached::EncodeJob,
+                    _ => Reached::SeveralJobsAtOnce,
+                });
+                if job.is_from_a_spill() {
+                    dice.reach(Reached::JobFromASpill);
+                }
+                self.jobs.push_back((job.run(buffer), clock.now() + dice.micros(20..80_000)));
             }
             Order::ReadView(task) => self.source.readers.read_view(task),
             Order::Discard(task) => self.source.readers.discard(task),

@@ -126,7 +126,7 @@ impl Publisher<'_> {
                     return Ok(self.follow_cascades().await?);
                 }
             }
-            current.rows.pass_row();
+            current.rows.pass_rows(1);
             if self.batcher.is_overfull() {
                 self.send_part(current).await?;
             }

@@ -34,10 +34,7 @@ impl Snapshots<'_> {
         self.watching.clear();
         (self.is_scanned, self.awaits_first_scan, self.lacks_rows) = Default::default();
         self.repairs.turn_to(None);
-        if [self.agenda.pending(), self.agenda.audits(), self.agenda.paused()]
-            .iter()
-            .all(|it| it.is_empty())
-        {
+        if !self.has_scans() {
             return;
         }
         let table = self.dialect.fold(table.clone());
@@ -71,6 +68,38 @@ impl Snapshots<'_> {
                 self.watching.extend(has_keys.then_some(at));
             }
         }
+    }
+
+    /// Whether a scan of the table has to know of each change, or has a say in it.
+    #[inline]
+    pub(in crate::engine) fn watches_rows(
+        &self,
+        table: &TableName,
+        encoder: &TableEncoder,
+    ) -> bool {
+        if !self.has_scans() {
+            return false;
+        }
+        let table = self.dialect.fold(table.clone());
+        self.agenda.progress(&table).is_some_and(|it| !it.scans.is_empty())
+            && (!encoder.has_identity()
+                || encoder.outline().is_some()
+                || self.repairs.tables.contains_key(&table)
+                || self.tasks.iter().any(|task| task.table == table))
+    }
+
+    /// Whether no task's outcome has to meet the stream at its very place, or changes which tables
+    /// are of interest.
+    pub(in crate::engine) fn allows_reading_ahead(&self) -> bool {
+        use TaskKind::{Describe, Pieces, View};
+        !self.tasks.iter().any(|task| matches!(task.kind, Describe | View | Pieces { .. }))
+    }
+
+    #[inline]
+    fn has_scans(&self) -> bool {
+        [self.agenda.pending(), self.agenda.audits(), self.agenda.paused()]
+            .iter()
+            .any(|it| !it.is_empty())
     }
 
     /// Takes note of a change, and says how to publish it.

@@ -54,7 +54,7 @@ fn a_service_may_deny_what_it_lists_take_no_compression_and_close_idle_connectio
         idle_limit: Some(Duration::from_secs(2)),
         ..Service::default()
     };
-    // On a shared server, other tests' writes would have the position stored every second.
+    // On a shared server, other tests' writes would have the position stored now and then.
     let mysql = Mysql::private("mariadb", &[]);
     let (pipeline, proxy) = behind(service, &mysql, "CREATE TABLE t (id INT PRIMARY KEY)");
     pipeline.catch_up();

@@ -1,5 +1,8 @@
 //! `binwake status`.
 
+use std::collections::BTreeSet;
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
 use super::oversize_row;
@@ -115,4 +118,35 @@ fn status_and_check_tell_why_a_pipeline_stopped_until_it_runs_again() {
     fleet.run(&["--until-caught-up"]).exits(1);
     let brief = ask(&fleet, &[]).exits(1).stdout;
     assert!(brief.lines().count() == 5 && brief.matches("; see ").count() == 3, "{brief}");
+}
+
+#[test]
+fn an_idle_pipeline_stores_its_position_rarely_and_shows_no_lag() {
+    // On a shared server, other tests begin new files.
+    let mysql = Mysql::private("mariadb", &[]);
+    let schema = "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE other (id INT)";
+    let mut pipeline = Pipeline::on(&mysql, &Kafka::shared(), schema);
+    pipeline.set("capture.tables", vec![format!("{}.t", pipeline.database)]);
+    let mut running = pipeline.start();
+    let is_stored = |seen: &Value| seen["position"]["offset"] == mysql.position().offset;
+    pipeline.sql("INSERT INTO t VALUES (1)");
+    wait_until("the row's position", || is_stored(&status(&pipeline)));
+
+    // Only its turn of the minute may come meanwhile.
+    let (since, mut positions) = (Instant::now(), BTreeSet::new());
+    wait_until("some seconds of writes to another table", || {
+        pipeline.sql("INSERT INTO other VALUES (1)");
+        let seen = status(&pipeline);
+        assert_eq!([&seen["lag_seconds"], &seen["lag_bytes"]], [&json!(0.0), &json!(0)]);
+        positions.insert(seen["position"].to_string());
+        since.elapsed().as_secs() >= 4
+    });
+    assert!(positions.len() as u64 <= 2 + since.elapsed().as_secs() / 5, "{positions:?}");
+
+    mysql.sql("FLUSH BINARY LOGS");
+    wait_until("the new file", || status(&pipeline)["position"]["file"] == mysql.position().file);
+    running.signal(libc::SIGSTOP);
+    pipeline.sql("INSERT INTO other VALUES (1); INSERT INTO t VALUES (2)");
+    wait_until("the row to show as lag", || status(&pipeline)["lag_seconds"].as_f64() > Some(0.0));
+    running.kill();
 }
