@@ -8,7 +8,7 @@ use super::reader::split_list;
 const KAFKA_PORT: u16 = 9092;
 const LONGEST_TOPIC: usize = 249;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Address {
     /// An IPv6 address is without its brackets.
     pub host: String,

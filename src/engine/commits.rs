@@ -46,6 +46,8 @@ struct Uncommitted {
     ends: BatchEnd,
     /// It is awaited once only, or traffic to ever new partitions would put the commit off.
     has_awaited_enrolment: bool,
+    /// Someone waits for it.
+    is_hurried: bool,
     last: LastStep,
 }
 
@@ -63,6 +65,8 @@ pub(crate) struct Committer {
     timing: CommitTiming,
     uncommitted: Option<Uncommitted>,
     is_closed: bool,
+    /// When the last commit stopped waiting for more.
+    last_due: Option<Duration>,
     /// The last commit known to be stored.
     sequence: u64,
     /// A commit that was asked for, and when its transaction began. One that failed may have gone
@@ -104,6 +108,7 @@ impl Committer {
         }
         self.sent_earlier.extend(Some(std::mem::take(&mut self.sent)).filter(|&sent| sent > 0));
         (self.timing, self.uncommitted, self.is_closed) = (timing, None, false);
+        self.last_due = None;
         Ok(went_through.map(|(checkpoint, _)| checkpoint))
     }
 
@@ -116,18 +121,23 @@ impl Committer {
             return CommitStep::Abort;
         }
         let is_idle = open.ends == BatchEnd::Idle;
+        let until = match is_idle {
+            true if open.is_hurried || open.has_awaited_enrolment => open.began,
+            true => self.timing.lingers_until(open.began, self.last_due, self.sent),
+            false => self.timing.lull_ends(open.began, open.ends, now),
+        };
         let is_due = match std::mem::replace(&mut open.last, LastStep::Sent) {
             _ if self.is_closed => true,
-            LastStep::WaitedInVain if is_idle => true,
+            LastStep::WaitedInVain if is_idle => open.has_awaited_enrolment,
             LastStep::WaitedInVain => return CommitStep::Flush,
             LastStep::AwaitedEnrolment => false,
             LastStep::Sent => now >= self.timing.deadline(open.began, open.ends),
         };
-        if !is_due && is_idle && !open.has_awaited_enrolment {
+        if !is_due && is_idle && !open.has_awaited_enrolment && now >= until {
             (open.has_awaited_enrolment, open.last) = (true, LastStep::AwaitedEnrolment);
+            self.last_due = Some(now);
             return CommitStep::AwaitEnrolment;
         }
-        let until = self.timing.wait_ends(open.began, open.ends, now);
         let Some(open) = self.uncommitted.take_if(|_| is_due) else {
             return CommitStep::Wait(Some(until));
         };
@@ -144,9 +154,16 @@ impl Committer {
         ends: BatchEnd,
     ) {
         let Some(open) = &mut self.uncommitted else {
-            let (has_awaited_enrolment, last) = (false, LastStep::Sent);
-            let open =
-                Uncommitted { began, checkpoint, definitions, ends, has_awaited_enrolment, last };
+            let (has_awaited_enrolment, is_hurried, last) = (false, false, LastStep::Sent);
+            let open = Uncommitted {
+                began,
+                checkpoint,
+                definitions,
+                ends,
+                has_awaited_enrolment,
+                is_hurried,
+                last,
+            };
             self.uncommitted = Some(open);
             return;
         };
@@ -159,6 +176,11 @@ impl Committer {
         if let Some(open) = &mut self.uncommitted {
             open.last = LastStep::WaitedInVain;
         }
+    }
+
+    /// Has the batches so far committed without waiting for more.
+    pub(crate) fn hurry(&mut self) {
+        self.uncommitted.iter_mut().for_each(|open| open.is_hurried = true);
     }
 
     /// No more batches will come in this attempt.
@@ -220,8 +242,7 @@ mod tests {
     use BatchEnd::{Full, Idle, Indivisible, InsideTransaction};
 
     const MS: fn(u64) -> Duration = Duration::from_millis;
-    const TIMING: CommitTiming =
-        CommitTiming { timeout: Duration::from_secs(60), linger: Duration::ZERO };
+    const TIMING: CommitTiming = CommitTiming { timeout: Duration::from_secs(60), linger: None };
 
     fn started(timing: CommitTiming) -> Committer {
         let mut committer = Committer::default();
@@ -279,10 +300,36 @@ mod tests {
 
     #[test]
     fn records_linger_as_long_as_is_asked_but_not_past_the_deadline() {
-        for (linger, wanted) in [(30, "Wait until 40"), (u64::MAX, "Wait until 1010")] {
-            let it = &mut started(CommitTiming { linger: MS(linger), ..TIMING });
+        for (linger, until) in [(30, 40), (u64::MAX, 1010)] {
+            let it = &mut started(CommitTiming { linger: Some(MS(linger)), ..TIMING });
             send(it, 10, Idle);
-            assert_eq!([next(it, 10), next(it, 11)], ["AwaitEnrolment", wanted]);
+            assert_eq!(next(it, 10), format!("Wait until {until}"));
+            it.waited();
+            assert_eq!(next(it, until), "AwaitEnrolment");
+        }
+    }
+
+    #[test]
+    fn a_commit_follows_another_the_sooner_the_more_it_carries_and_at_once_after_a_pause() {
+        for (at, changes, is_hurried, wanted) in [
+            (105, 0, false, "Wait until 160"),
+            (105, 10, false, "Wait until 145"),
+            (105, 5000, false, "Wait until 112"),
+            (105, 1, true, "AwaitEnrolment"),
+            (160, 1, false, "AwaitEnrolment"),
+        ] {
+            let it = &mut started(TIMING);
+            send(it, 100, Idle);
+            assert_eq!([next(it, 100), next(it, 101)], ["AwaitEnrolment", "Wait until 100"]);
+            it.waited();
+            assert_eq!(next(it, 101), "Commit 100 with 1");
+            it.committed(MS(104));
+            attempts(it, changes);
+            send(it, at, Idle);
+            if is_hurried {
+                it.hurry();
+            }
+            assert_eq!(next(it, at), wanted);
         }
     }
 

@@ -36,6 +36,11 @@ const SPLIT_AFTER: Duration = Duration::from_secs(5);
 /// Records that cannot be committed yet are sent all the same when no more come for this long.
 const LULL: Duration = Duration::from_millis(100);
 
+/// A transaction costs the brokers as much as a few hundred small records. So one follows another
+/// no sooner than the longest of these, and by a step sooner for each change that it has.
+const LONGEST_PACE: Duration = Duration::from_millis(60);
+const SHORTEST_PACE: Duration = Duration::from_millis(12);
+const PACE_STEP: Duration = Duration::from_micros(1500);
 /// Enough to leave one batch of the largest buffer. One batch is always let through.
 const MOST_HALVINGS: u32 = 16;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -82,7 +87,8 @@ pub(crate) struct CommitTiming {
     /// `[kafka] timeout`, after which the brokers abort it.
     pub timeout: Duration,
     /// `linger.ms`: how long records wait for more, when there is nothing more to read.
-    pub linger: Duration,
+    /// Without it, commits are paced by what they carry.
+    pub linger: Option<Duration>,
 }
 
 impl CommitTiming {
@@ -96,13 +102,23 @@ impl CommitTiming {
         began + longest
     }
 
-    /// Until when it waits for the next batch.
-    pub(super) fn wait_ends(self, began: Duration, ends: BatchEnd, now: Duration) -> Duration {
-        let wanted = match ends {
-            BatchEnd::Idle => began.saturating_add(self.linger),
-            _ => now + LULL,
-        };
-        wanted.min(self.deadline(began, ends))
+    /// Until when it waits for more once there is nothing more to read, if it has so many changes.
+    pub(super) fn lingers_until(
+        self,
+        began: Duration,
+        last_commit: Option<Duration>,
+        changes: u64,
+    ) -> Duration {
+        let earned = PACE_STEP.saturating_mul(changes.try_into().unwrap_or(u32::MAX));
+        let pace = LONGEST_PACE.saturating_sub(earned).max(SHORTEST_PACE);
+        let paced = last_commit.map_or(began, |last| began.max(last + pace));
+        let wanted = self.linger.map_or(paced, |linger| began.saturating_add(linger));
+        wanted.min(self.deadline(began, BatchEnd::Idle))
+    }
+
+    /// Until when it waits for the next batch, while there is more to read.
+    pub(super) fn lull_ends(self, began: Duration, ends: BatchEnd, now: Duration) -> Duration {
+        (now + LULL).min(self.deadline(began, ends))
     }
 }
 

@@ -12,7 +12,7 @@ use super::kafka_calls::{SideCall, call_kafka};
 use super::lost_state::{refuse_earlier_rows, refuse_earlier_run};
 use super::schemas::schema_ids;
 use super::signal_topic::SignalTopic;
-use super::sink_thread::{SinkHistory, SinkThread};
+use super::sink_task::{SinkHistory, SinkTask};
 use super::topic_readings::TopicReadings;
 use crate::config::Pipeline;
 use crate::engine::{Answer, Batch, News, Opened, Order, ReadyTopics, SinkQuestion, WantedTopic};
@@ -46,7 +46,7 @@ struct Attempt {
     batch_bytes: usize,
     mailbox: Option<Mailbox>,
     signals: SignalTopic,
-    thread: Option<SinkThread>,
+    thread: Option<SinkTask>,
     /// Ids are remembered for one attempt, so a registry that is down delays only new table versions.
     registry: Option<Arc<Registry>>,
     look: SideCall<TopicUuids>,
@@ -116,7 +116,8 @@ impl KafkaSink {
 
     fn start_thread(&mut self) -> Result<Opened, Fault> {
         let writer = self.attempt.writer.take().expect(OUT_OF_TURN);
-        let thread = SinkThread::start(writer, self.history.clone(), Arc::clone(&self.metrics))?;
+        let thread =
+            SinkTask::start(writer, self.history.clone(), Arc::clone(&self.metrics)).await?;
         let request_limit = self.attempt.thread.insert(thread).request_limit;
         Ok(Opened { changes: self.metrics.figures().changes, request_limit })
     }

@@ -21,7 +21,7 @@ mod printer;
 mod readers;
 mod schemas;
 mod signal_topic;
-mod sink_thread;
+mod sink_task;
 mod source;
 mod state_editor;
 mod tables_to_read;

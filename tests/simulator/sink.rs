@@ -204,7 +204,8 @@ impl Sink {
     fn resume(&self) -> Result<(), Fault> {
         let (process, world) = (&self.process, &self.process.world);
         let producer = self.producer.as_ref().unwrap();
-        let linger = Duration::from_millis(*world.dice.pick(&[0, 0, 0, 20]).unwrap());
+        let linger =
+            world.dice.pick(&[None, None, Some(0), Some(20)]).unwrap().map(Duration::from_millis);
         let timing = CommitTiming { timeout: world.config.kafka.timeout, linger };
         let went_through =
             process.committer.borrow_mut().resume(producer.ledger.sequence, timing)?;

@@ -1,5 +1,6 @@
 //! Compresses the records of a batch.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
 
 use bytes::Bytes;
@@ -79,17 +80,21 @@ impl BatchBody {
 }
 
 pub(super) struct Compressor {
-    compression: Compression,
+    pub compression: Compression,
     /// Only gzip and zstd have levels.
     level: Option<u32>,
     packed: Vec<u8>,
-    lz4: Option<Lz4>,
-    zstd: Option<zstd::bulk::Compressor<'static>>,
+    lz4: Lz4,
 }
 
 impl Compressor {
     pub(super) fn new(compression: Compression, level: Option<u32>) -> Self {
-        Self { compression, level, packed: Vec::new(), lz4: None, zstd: None }
+        Self { compression, level, packed: Vec::new(), lz4: Lz4::default() }
+    }
+
+    /// With the same settings.
+    pub(super) fn another(&self) -> Self {
+        Self::new(self.compression, self.level)
     }
 
     pub(super) fn number(&self) -> i16 {
@@ -105,8 +110,7 @@ impl Compressor {
     #[inline]
     pub(super) fn pack_ahead(&mut self, body: &mut BatchBody, most_bytes: usize) {
         if self.compression == Compression::Lz4 && body.ahead.can_take(&body.rest) {
-            let lz4 = self.lz4.get_or_insert_with(Lz4::new);
-            lz4.take_blocks(&mut body.rest, &mut body.ahead, most_bytes);
+            self.lz4.take_blocks(&mut body.rest, &mut body.ahead, most_bytes);
         }
     }
 
@@ -117,8 +121,8 @@ impl Compressor {
         if self.compression != Compression::Lz4 || !is_worth_it {
             return None;
         }
-        let lz4 = self.lz4.get_or_insert_with(Lz4::new);
-        lz4.take_block(&body.rest, &mut body.ahead, most_bytes)
+        self.lz4
+            .take_block(&body.rest, &mut body.ahead, most_bytes)
             .then(|| std::mem::take(&mut body.rest))
     }
 
@@ -137,11 +141,7 @@ impl Compressor {
             Compression::Snappy => self.snappy(rest),
             Compression::Lz4 => {
                 parts.extend(body.ahead.start_of_frame());
-                self.lz4.get_or_insert_with(Lz4::new).end_frame(
-                    &body.ahead,
-                    rest,
-                    &mut self.packed,
-                );
+                self.lz4.end_frame(&body.ahead, rest, &mut self.packed);
                 Ok(())
             }
             Compression::Zstd => self.zstd(rest),
@@ -157,7 +157,7 @@ impl Compressor {
     }
 
     pub(super) fn free_buffers(&mut self) {
-        *self = Self::new(self.compression, self.level);
+        *self = self.another();
     }
 
     fn gzip(&mut self, records: &[u8]) -> io::Result<()> {
@@ -175,13 +175,16 @@ impl Compressor {
     }
 
     fn zstd(&mut self, records: &[u8]) -> io::Result<()> {
-        let compressor = match &mut self.zstd {
-            Some(compressor) => compressor,
-            // Level 0 is zstd's default.
-            none => none.insert(zstd::bulk::Compressor::new(self.level.unwrap_or(0) as i32)?),
-        };
+        thread_local! {
+            /// A context takes a megabyte or more, which is too much for each of many pipelines.
+            static ZSTD: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
+        }
         self.packed.reserve(zstd::zstd_safe::compress_bound(records.len()));
-        compressor.compress_to_buffer(records, &mut self.packed).map(drop)
+        ZSTD.with_borrow_mut(|compressor| {
+            // Level 0 is zstd's default.
+            compressor.set_compression_level(self.level.unwrap_or(0) as i32)?;
+            compressor.compress_to_buffer(records, &mut self.packed).map(drop)
+        })
     }
 }
 

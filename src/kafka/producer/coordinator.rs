@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::{
-    AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, ApiVersionsRequest, ApiVersionsResponse,
-    EndTxnRequest, EndTxnResponse, FindCoordinatorRequest, FindCoordinatorResponse,
-    InitProducerIdRequest, InitProducerIdResponse, TransactionalId,
+    AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, EndTxnRequest, EndTxnResponse,
+    FindCoordinatorRequest, FindCoordinatorResponse, InitProducerIdRequest, InitProducerIdResponse,
+    TransactionalId,
 };
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -26,7 +26,8 @@ use super::directory::Directory;
 use super::record_batch::ProducerIdAndEpoch;
 use crate::kafka::transaction::TransactionResult;
 use crate::kafka::wire::{
-    AnyBroker, Dialer, InVersion, Link, Pending, RequestError, TRANSACTION_KEY, address, code,
+    AnyBroker, Dialer, InVersion, Link, Pending, RequestError, TRANSACTION_KEY, Watch, address,
+    code,
 };
 use crate::model::Fault;
 
@@ -45,7 +46,6 @@ enum Call {
     Start(Pending<InitProducerIdResponse>),
     Enrol(Vec<PartitionId>, Pending<AddPartitionsToTxnResponse>),
     End(TransactionResult, Pending<EndTxnResponse>),
-    Ping(Pending<ApiVersionsResponse>),
 }
 
 pub(super) struct Coordinator {
@@ -57,7 +57,8 @@ pub(super) struct Coordinator {
     pub any_broker: AnyBroker,
     /// With the broker's id. One that has failed is kept, since it can tell why.
     pub link: Option<(i32, Link)>,
-    is_located: bool,
+    /// Present while the coordinator is known.
+    watch: Option<Arc<Watch>>,
     call: Option<Call>,
     backoff: Backoff,
     pub described: Described,
@@ -85,7 +86,7 @@ impl Coordinator {
             timeout_ms,
             any_broker: AnyBroker::new(dialer)?,
             link: None,
-            is_located: false,
+            watch: None,
             call: None,
             backoff: Backoff::default(),
             described: Described::default(),
@@ -118,7 +119,7 @@ impl Coordinator {
     /// A record that reached a partition before it had joined would be in no transaction's markers.
     pub(super) fn admits(&self, partition: PartitionId) -> bool {
         self.id.is_none()
-            || self.enrolled.contains(&partition) && self.result.is_none() && self.is_located
+            || self.enrolled.contains(&partition) && self.result.is_none() && self.watch.is_some()
     }
 
     pub(super) fn has_enrolled(&self, partition: PartitionId) -> bool {
@@ -145,14 +146,6 @@ impl Coordinator {
         !self.enrolled.is_empty() || self.is_enrolling()
     }
 
-    /// Keeps an idle connection from being closed, and shows when it has broken.
-    pub(super) fn ping(&mut self) {
-        if let (None, Some((_, link)), true) = (&self.call, &self.link, self.is_located) {
-            self.call =
-                Some(Call::Ping(link.ask(ApiVersionsRequest::default(), Default::default())));
-        }
-    }
-
     /// `admits` tells whether a partition may join a transaction of that producer id yet.
     pub(super) fn advance(
         &mut self,
@@ -163,6 +156,9 @@ impl Coordinator {
             self.call = self.take_answer(call, directory)?;
         }
         if self.call.is_none() {
+            if let Some(failure) = self.watch.as_ref().and_then(|it| it.failure()).cloned() {
+                self.unanswered(true, &failure)?;
+            }
             self.call = self.next_call(directory, admits)?;
         }
         Ok(())
@@ -184,7 +180,7 @@ impl Coordinator {
                 self.producer.is_none().then(start).map(|start| self.any_broker.ask(start, pause));
             return Ok(asked.transpose()?.map(Call::Start));
         };
-        let Some((_, link)) = self.link.as_ref().filter(|_| self.is_located) else {
+        let Some((_, link)) = self.link.as_ref().filter(|_| self.watch.is_some()) else {
             let request = FindCoordinatorRequest::default().with_key_type(TRANSACTION_KEY);
             return Ok(Some(Call::Find(
                 self.any_broker.ask(request.with_key(id.0.clone()), pause)?,
@@ -256,32 +252,31 @@ impl Coordinator {
             Call::End(result, pending) => {
                 pending.outcome().map(|outcome| outcome.map(|answer| self.ended(*result, &answer)))
             }
-            Call::Ping(pending) => pending.outcome().map(|outcome| outcome.map(|_| Ok(()))),
         };
         match outcome {
             None => return Ok(Some(call)),
             Some(Ok(taken)) => taken?,
-            Some(Err(failure)) => self.unanswered(&call, &failure)?,
+            Some(Err(failure)) => self.unanswered(!matches!(call, Call::Find(_)), &failure)?,
         }
         Ok(None)
     }
 
-    fn unanswered(&mut self, call: &Call, failure: &RequestError) -> Result<(), Fault> {
+    fn unanswered(&mut self, by_coordinator: bool, failure: &RequestError) -> Result<(), Fault> {
         self.backoff.fail(AFTER_FAILURE);
-        if self.id.is_some() && !matches!(call, Call::Find(_)) {
+        if self.id.is_some() && by_coordinator {
             self.look_elsewhere();
         }
         self.dialer.require_passing(failure)
     }
 
     fn look_elsewhere(&mut self) {
-        self.is_located = false;
+        self.watch = None;
         self.any_broker.move_on();
     }
 
     /// It was there when the producer got its epoch, and is not any more.
     fn is_lost(&self) -> bool {
-        self.producer.is_some() && !self.is_located
+        self.producer.is_some() && self.watch.is_none()
     }
 
     fn found(&mut self, answer: &FindCoordinatorResponse) -> Result<(), Fault> {
@@ -300,9 +295,8 @@ impl Coordinator {
             // The pauses stay as they are until the broker that was named has agreed.
             (Code::NoError, Some(address)) => {
                 self.any_broker.learn(&address);
-                self.any_broker.hang_up();
+                self.watch = Some(Watch::of(&self.dialer, &address)?);
                 self.link = Some((answer.node_id.0, Link::new(&self.dialer, address)?));
-                self.is_located = true;
             }
             (Code::NoError, None) => _ = self.is_granted(&doing, Code::CoordinatorNotAvailable)?,
             (code, _) => _ = self.is_granted(&doing, code)?,
@@ -318,7 +312,6 @@ impl Coordinator {
             let (id, epoch) = (answer.producer_id.0, answer.producer_epoch);
             let producer = ProducerIdAndEpoch { id, epoch, is_transactional: self.id.is_some() };
             self.described.fenced_by(*self.producer.insert(producer));
-            self.any_broker.hang_up();
         }
         Ok(())
     }

@@ -124,12 +124,6 @@ impl Directory {
         }
     }
 
-    pub(super) fn hang_up_if_unused(&mut self) {
-        if self.asked.is_none() && self.last_answer.elapsed() > PROPAGATION {
-            self.any_broker.hang_up();
-        }
-    }
-
     pub(super) fn ask(&mut self) -> Result<(), Fault> {
         if self.asked.is_some() || self.doubted.is_empty() && !self.owes_refresh {
             return Ok(());
@@ -156,9 +150,10 @@ impl Directory {
         Ok(())
     }
 
-    pub(super) fn take_answer(&mut self) -> Result<(), Fault> {
+    /// Tells whether there was one.
+    pub(super) fn take_answer(&mut self) -> Result<bool, Fault> {
         let Some(outcome) = self.asked.as_ref().and_then(|(_, pending)| pending.outcome()) else {
-            return Ok(());
+            return Ok(false);
         };
         let mut unanswered = self.asked.take().map(|(topics, _)| topics).unwrap_or_default();
         self.last_answer = Instant::now();
@@ -188,7 +183,7 @@ impl Directory {
             }
         }
         self.doubted.extend(unanswered);
-        Ok(())
+        Ok(true)
     }
 
     fn require_passing(&mut self, topic: usize, code: Code) -> Result<(), Fault> {

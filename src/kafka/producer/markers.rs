@@ -70,6 +70,10 @@ impl Markers {
         self.unmarked.iter().map(|(partition, unmarked)| (*partition, unmarked.last))
     }
 
+    pub(super) fn last_unmarked(&self, partition: PartitionId) -> Option<LastBatch> {
+        self.unmarked.get(&partition).map(|unmarked| unmarked.last)
+    }
+
     pub(super) fn is_unmarked(&self, partition: PartitionId) -> bool {
         self.unmarked.contains_key(&partition)
     }

@@ -1,7 +1,10 @@
 //! An idempotent producer, with or without transactions, that writes its own record batches.
 //!
-//! Only the writer blocks. The other parts make their requests and take their answers when it
-//! advances them, and its thread is unparked whenever an answer has come.
+//! A `load` of records goes through the `lanes` into open `batches`. Sealed ones wait in the
+//! `queues` until the `shipper` has an acknowledgement for them.
+//!
+//! Only the `writer` waits. The other parts make their requests and take their answers when it
+//! advances them, and it is notified whenever an answer has come.
 
 mod backoff;
 mod batches;
@@ -9,8 +12,12 @@ mod codec;
 mod coordinator;
 mod described;
 mod directory;
+mod lanes;
+mod load;
 mod lz4;
 mod markers;
+mod produce;
+mod queues;
 mod record_batch;
 mod settings;
 mod shipper;
@@ -18,5 +25,6 @@ mod stall;
 mod writer;
 
 pub(crate) use codec::codec_after_refusal;
+pub(crate) use load::partition_of;
 pub(crate) use settings::WriterSettings;
-pub(crate) use writer::{Writer, partition_of};
+pub(crate) use writer::Writer;

@@ -93,13 +93,25 @@ impl OpenBatch {
         self.latest_timestamp = self.latest_timestamp.max(record.timestamp);
     }
 
-    /// The batch as it is sent, in pieces. It is never larger than its header and its records uncompressed.
-    pub(super) fn seal(
-        &self,
-        producer: ProducerIdAndEpoch,
-        first_sequence: i32,
-        compressor: &mut Compressor,
-    ) -> Vec<Bytes> {
+    /// It is never larger than its records uncompressed.
+    pub(super) fn pack(&self, compressor: &mut Compressor) -> PackedBatch {
+        let Self { count, first_timestamp, latest_timestamp, .. } = *self;
+        PackedBatch { body: compressor.pack(&self.body), count, first_timestamp, latest_timestamp }
+    }
+}
+
+/// A batch that lacks only its header.
+pub(super) struct PackedBatch {
+    /// Kafka's number for the compression, and the bytes.
+    body: (i16, Vec<Bytes>),
+    count: i32,
+    first_timestamp: i64,
+    latest_timestamp: i64,
+}
+
+impl PackedBatch {
+    /// The batch as it is sent, in pieces.
+    pub(super) fn stamp(self, producer: ProducerIdAndEpoch, first_sequence: i32) -> Vec<Bytes> {
         let mut batch = Vec::with_capacity(HEADER_BYTES);
         // The broker fills in the offset and its leader's epoch.
         batch.put_i64(0);
@@ -115,7 +127,7 @@ impl OpenBatch {
         batch.put_i16(producer.epoch);
         batch.put_i32(first_sequence);
         batch.put_i32(self.count);
-        complete(batch, compressor.pack(&self.body))
+        complete(batch, self.body)
     }
 }
 
@@ -205,7 +217,7 @@ mod tests {
                 prop_assert!(open.body.len() - before <= record.most_bytes());
             }
             let producer = ProducerIdAndEpoch { id: 1 << 40, epoch: 7, is_transactional };
-            let pieces = open.seal(producer, 500, &mut Compressor::new(Compression::None, None));
+            let pieces = open.pack(&mut Compressor::new(Compression::None, None)).stamp(producer, 500);
             let mut sealed = Bytes::from(pieces.concat());
             let read = RecordBatchDecoder::decode(&mut sealed).unwrap().records;
             prop_assert_eq!((read.len(), sealed.len()), (records.len(), 0));

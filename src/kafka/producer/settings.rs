@@ -61,8 +61,8 @@ impl WriterSettings {
     }
 
     /// How long records wait for more, when there is nothing more to read.
-    pub(crate) fn linger(&self) -> Duration {
-        let millis = self.cluster.number::<f64>("linger.ms").unwrap_or(0.0);
-        Duration::try_from_secs_f64(millis / 1000.0).unwrap_or_default()
+    pub(crate) fn linger(&self) -> Option<Duration> {
+        let millis = self.cluster.number::<f64>("linger.ms")?;
+        Some(Duration::try_from_secs_f64(millis / 1000.0).unwrap_or_default())
     }
 }

@@ -1,25 +1,25 @@
-//! Sends each partition's next batch to its leader, with all that one broker leads in one `Produce`
-//! request.
+//! Sends batches to their partitions' leaders. A `Produce` request has one batch each of any
+//! partitions that its broker leads, and further requests follow without waiting for its answer.
 //!
-//! Invariant: a partition has at most one batch under way, so none can overtake another. Kafka would
-//! not always refuse that: a new partition takes any batch as its first (KAFKA-15591).
+//! Invariant: a partition's batches under way are all with one link, which answers in order.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::collections::{BTreeMap, VecDeque, btree_map};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::error::ParseResponseErrorCode;
-use kafka_protocol::messages::{ApiKey, ProduceResponse, TopicName, TransactionalId};
+use kafka_protocol::messages::ProduceResponse;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::backoff::{AFTER_FAILURE, Backoff};
-use super::batches::{PartitionId, Queues};
+use super::batches::PartitionId;
 use super::codec::ZSTD;
 use super::coordinator::Coordinator;
 use super::directory::Directory;
+use super::produce::Produce;
+use super::queues::Queues;
 use crate::config::Address;
-use crate::kafka::wire::{Dialer, Link, Pending, Question, code};
+use crate::kafka::wire::{Dialer, Link, Pending, RequestError, code};
 use crate::model::Fault;
 
 const REQUEST_TIMEOUT_MS: i32 = 30_000;
@@ -30,25 +30,18 @@ const CAUTIOUS_REQUEST_BYTES: usize = 1_000_000;
 /// Room for the ids of the client and its transaction, and for what goes with each batch.
 const REQUEST_HEADER_BYTES: usize = 1024;
 const FRAMING_BYTES: usize = 20;
-/// Load balancers forget a quiet connection after a few minutes, and tell neither side.
-const MOST_IDLE_MS: u64 = 120_000;
 /// A broker that is silent for this long may have lost the lead without being able to say so.
 const SUSPICION: Duration = Duration::from_secs(2);
 /// A leader may learn that its topic is no longer compacted after another broker has told of it,
 /// and refuses records without a key until then.
 const SETTING_PROPAGATION: Duration = Duration::from_secs(3);
-const ALL_REPLICAS: i16 = -1;
-/// From this version on, lengths are varints and each structure ends with its tagged fields.
-const FLEXIBLE: i16 = 9;
-/// A shorter piece is copied, and fills a TLS record together with its neighbours.
-const SHORTEST_SHARED: usize = 16 << 10;
-/// Copies go into buffers of this size, since one that grew would be copied again.
-const COPIES_BYTES: usize = 64 << 10;
 
 pub(super) struct LeaderLink {
     pub link: Link,
-    shipment: Option<Shipment>,
-    last_used: Instant,
+    /// Oldest first.
+    shipments: VecDeque<Shipment>,
+    /// When the last answer came, or the wait for the next was last looked into.
+    last_checked: Instant,
     backoff: Backoff,
     /// Why a batch of the last answer has to be sent again.
     pub refusal: Option<Code>,
@@ -59,7 +52,6 @@ struct Shipment {
     partitions: Vec<PartitionId>,
     bytes: usize,
     answer: Pending<ProduceResponse>,
-    last_checked: Instant,
 }
 
 /// A batch that was not taken for its size.
@@ -76,9 +68,8 @@ pub(super) struct Shipper {
     dialer: Arc<Dialer>,
     /// By broker id.
     pub routes: BTreeMap<i32, LeaderLink>,
-    under_way: BTreeSet<PartitionId>,
-    /// Their batches got no answer, and may still arrive.
-    in_doubt: BTreeSet<PartitionId>,
+    /// The broker that each partition has last sent to.
+    sent_to: BTreeMap<PartitionId, i32>,
     /// Since when their batches are refused for an invalid record.
     invalid_since: BTreeMap<PartitionId, Instant>,
     pub too_large: Option<TooLarge>,
@@ -91,13 +82,12 @@ pub(super) struct Shipper {
 
 impl Shipper {
     pub(super) fn new(dialer: &Arc<Dialer>) -> Self {
-        let (routes, under_way, in_doubt, invalid_since) = Default::default();
+        let (routes, sent_to, invalid_since) = Default::default();
         let most_bytes = dialer.cluster.number("message.max.bytes").unwrap_or(REQUEST_BYTES);
         Self {
             dialer: Arc::clone(dialer),
             routes,
-            under_way,
-            in_doubt,
+            sent_to,
             invalid_since,
             too_large: None,
             most_bytes,
@@ -107,29 +97,60 @@ impl Shipper {
     }
 
     pub(super) fn is_waiting(&self) -> bool {
-        !self.under_way.is_empty()
-    }
-
-    /// Whether every batch that was sent has had its answer.
-    pub(super) fn is_settled(&self) -> bool {
-        !self.is_waiting() && self.in_doubt.is_empty()
+        self.routes.values().any(|route| !route.shipments.is_empty())
     }
 
     pub(super) fn ship(
         &mut self,
-        queues: &Queues,
+        queues: &mut Queues,
         coordinator: &Coordinator,
         directory: &mut Directory,
         is_unmarked: impl Fn(PartitionId) -> bool,
     ) -> Result<(), Fault> {
-        let mut loads = BTreeMap::<i32, (Address, Vec<PartitionId>, usize)>::new();
-        for (partition, batch) in queues.fronts() {
+        loop {
+            let requests = self.plan(queues, coordinator, directory, &is_unmarked)?;
+            if requests.is_empty() {
+                return Ok(());
+            }
+            for (broker, (address, partitions, bytes)) in requests {
+                let topics = partitions.chunk_by(|one, other| one.0 == other.0).map(|partitions| {
+                    let batches = partitions.iter().map(|&it| (it.1 as i32, queues.send(it)));
+                    (directory.name(partitions[0].0).clone(), batches.collect())
+                });
+                let timeout = self.dialer.cluster.number("request.timeout.ms");
+                let request = Produce {
+                    transaction: coordinator.id.clone(),
+                    timeout_ms: timeout.unwrap_or(REQUEST_TIMEOUT_MS),
+                    topics: topics.collect(),
+                };
+                self.sent_to.extend(partitions.iter().map(|&partition| (partition, broker)));
+                let route = self.route(broker, address)?;
+                if route.shipments.is_empty() {
+                    route.last_checked = Instant::now();
+                }
+                let answer = route.link.ask(request, route.backoff.pause());
+                route.shipments.push_back(Shipment { partitions, bytes, answer });
+            }
+        }
+    }
+
+    /// One request for each broker that can be sent one: its address, partitions and bytes.
+    fn plan(
+        &self,
+        queues: &Queues,
+        coordinator: &Coordinator,
+        directory: &mut Directory,
+        is_unmarked: impl Fn(PartitionId) -> bool,
+    ) -> Result<BTreeMap<i32, (Address, Vec<PartitionId>, usize)>, Fault> {
+        let mut requests = BTreeMap::new();
+        for (partition, batch, follows) in queues.sendable() {
             let Some((broker, address)) = directory.leader(partition) else {
                 // It may have missed the last commit's marker. An abort now misses it too, while a
                 // later one would take those records along. On the state topic, either loses none.
                 if coordinator.has_enrolled(partition)
                     && is_unmarked(partition)
                     && !directory.is_state(partition.0)
+                    && !follows
                 {
                     let topic = directory.name(partition.0).as_str();
                     let doing = format!("cannot write to topic {topic} partition {}", partition.1);
@@ -138,12 +159,14 @@ impl Shipper {
                 directory.doubt(partition.0);
                 continue;
             };
-            let is_busy = self.routes.get(&broker).is_some_and(|route| route.shipment.is_some());
-            if is_busy || self.under_way.contains(&partition) || !coordinator.admits(partition) {
+            if self.routes.get(&broker).is_some_and(|route| !route.takes_another(address))
+                || follows && self.sent_to.get(&partition) != Some(&broker)
+                || !coordinator.admits(partition)
+            {
                 continue;
             }
             let size = batch.length + directory.name(partition.0).len() + FRAMING_BYTES;
-            let (_, partitions, bytes) = loads
+            let (_, partitions, bytes) = requests
                 .entry(broker)
                 .or_insert_with(|| (address.clone(), vec![], REQUEST_HEADER_BYTES));
             if partitions.is_empty() || *bytes + size <= self.most_bytes {
@@ -151,54 +174,25 @@ impl Shipper {
                 *bytes += size;
             }
         }
-        for (broker, (address, partitions, bytes)) in loads {
-            let timeout = self.dialer.cluster.number("request.timeout.ms");
-            let load = |&partition: &PartitionId| {
-                Some((partition.1 as i32, queues.front(partition)?.pieces.clone()))
-            };
-            let topics = partitions.chunk_by(|one, other| one.0 == other.0).map(|partitions| {
-                (
-                    directory.name(partitions[0].0).clone(),
-                    partitions.iter().filter_map(load).collect(),
-                )
-            });
-            let request = Produce {
-                transaction: coordinator.id.clone(),
-                timeout_ms: timeout.unwrap_or(REQUEST_TIMEOUT_MS),
-                topics: topics.collect(),
-            };
-            self.under_way.extend(&partitions);
-            let route = self.route(broker, address)?;
-            let answer = route.link.ask(request, route.backoff.pause());
-            route.shipment =
-                Some(Shipment { partitions, bytes, answer, last_checked: Instant::now() });
-        }
-        Ok(())
+        Ok(requests)
     }
 
-    pub(super) fn hang_up_if_unused(&mut self) {
-        let wanted =
-            self.dialer.cluster.number("connections.max.idle.ms").filter(|&millis| millis > 0);
-        let limit = Duration::from_millis(wanted.unwrap_or(MOST_IDLE_MS));
-        self.routes
-            .retain(|_, route| route.shipment.is_some() || route.last_used.elapsed() < limit);
-    }
-
+    /// A broker that has moved keeps its old link for as long as that has batches under way.
     pub(super) fn route(
         &mut self,
         broker: i32,
         address: Address,
     ) -> Result<&mut LeaderLink, Fault> {
-        self.hang_up_if_unused();
-        if self.routes.get(&broker).is_some_and(|route| route.link.address != address) {
+        let is_outdated = |it: &LeaderLink| it.link.address != address && it.shipments.is_empty();
+        if self.routes.get(&broker).is_some_and(is_outdated) {
             self.routes.remove(&broker);
         }
         Ok(match self.routes.entry(broker) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(new) => new.insert(LeaderLink {
                 link: Link::new(&self.dialer, address)?,
-                shipment: None,
-                last_used: Instant::now(),
+                shipments: VecDeque::new(),
+                last_checked: Instant::now(),
                 backoff: Backoff::default(),
                 refusal: None,
                 is_over_quota: false,
@@ -211,45 +205,50 @@ impl Shipper {
         queues: &mut Queues,
         directory: &mut Directory,
     ) -> Result<(), Fault> {
-        for broker in Vec::from_iter(self.routes.keys().copied()) {
+        let waiting = self.routes.iter().filter(|(_, route)| !route.shipments.is_empty());
+        for broker in Vec::from_iter(waiting.map(|(broker, _)| *broker)) {
             let Some(mut route) = self.routes.remove(&broker) else { continue };
-            let Some(mut shipment) = route.shipment.take() else {
+            let mut taken = Ok(());
+            while taken.is_ok()
+                && let Some(outcome) = route.shipments.front().and_then(|it| it.answer.outcome())
+                && let Some(shipment) = route.shipments.pop_front()
+            {
+                route.last_checked = Instant::now();
+                taken = match outcome {
+                    Ok(answer) => self.answered(&mut route, &shipment, &answer, queues, directory),
+                    Err(failure) => self.failed(&mut route, &shipment, &failure, queues, directory),
+                };
+            }
+            if route.has_lost_a_partition(broker, directory) {
+                route.shipments.iter().for_each(|it| it.lose(queues, directory));
+            } else {
                 self.routes.insert(broker, route);
-                continue;
-            };
-            route.last_used = Instant::now();
-            let outcome = match shipment.answer.outcome() {
-                Some(Ok(answer)) => {
-                    self.largest_answered = self.largest_answered.max(shipment.bytes);
-                    self.answered(&mut route, &shipment.partitions, &answer, queues, directory)
-                }
-                Some(Err(failure)) if failure.code == Code::MessageSizeTooLarge => {
-                    self.unanswered(&shipment.partitions, directory);
-                    self.send_less(&shipment.partitions, &failure.reason, queues, directory)
-                }
-                Some(Err(failure)) => {
-                    route.backoff.fail(AFTER_FAILURE);
-                    // A gateway that hangs up only after the whole request looks like an outage.
-                    let proven = self.largest_answered.max(CAUTIOUS_REQUEST_BYTES);
-                    if shipment.bytes > proven {
-                        self.most_bytes = self.most_bytes.min(proven);
-                    }
-                    self.unanswered(&shipment.partitions, directory);
-                    self.dialer.require_passing(&failure)
-                }
-                None if shipment.has_lost_its_leader(broker, &route.link, directory) => {
-                    self.unanswered(&shipment.partitions, directory);
-                    continue;
-                }
-                None => {
-                    route.shipment = Some(shipment);
-                    Ok(())
-                }
-            };
-            self.routes.insert(broker, route);
-            outcome?;
+            }
+            taken?;
         }
         Ok(())
+    }
+
+    fn failed(
+        &mut self,
+        route: &mut LeaderLink,
+        shipment: &Shipment,
+        failure: &RequestError,
+        queues: &mut Queues,
+        directory: &mut Directory,
+    ) -> Result<(), Fault> {
+        let is_first = shipment.partitions.iter().all(|&it| queues.awaited(it).is_some());
+        shipment.lose(queues, directory);
+        route.backoff.fail(AFTER_FAILURE);
+        if failure.code == Code::MessageSizeTooLarge && is_first {
+            return self.send_less(&shipment.partitions, &failure.reason, queues, directory);
+        }
+        // A gateway that hangs up only after the whole request looks like an outage.
+        let proven = self.largest_answered.max(CAUTIOUS_REQUEST_BYTES);
+        if shipment.bytes > proven {
+            self.most_bytes = self.most_bytes.min(proven);
+        }
+        self.dialer.require_passing(failure)
     }
 
     /// For a request over the broker's limit.
@@ -283,39 +282,39 @@ impl Shipper {
             < SETTING_PROPAGATION
     }
 
-    fn unanswered(&mut self, partitions: &[PartitionId], directory: &mut Directory) {
-        for partition in partitions {
-            self.under_way.remove(partition);
-            self.in_doubt.insert(*partition);
-            directory.doubt(partition.0);
-        }
-    }
-
     fn answered(
         &mut self,
         route: &mut LeaderLink,
-        partitions: &[PartitionId],
+        shipment: &Shipment,
         answer: &ProduceResponse,
         queues: &mut Queues,
         directory: &mut Directory,
     ) -> Result<(), Fault> {
+        self.largest_answered = self.largest_answered.max(shipment.bytes);
         let mut codes = BTreeMap::new();
         for told in &answer.responses {
             let Some(topic) = directory.number(&told.name) else { continue };
             let partitions = told.partition_responses.iter();
             codes.extend(partitions.map(|it| ((topic, it.index as usize), it.error_code)));
         }
-        (route.refusal, route.is_over_quota) = (None, answer.throttle_time_ms > 0);
+        // The refusal that has made a partition fail still holds for the batches behind.
+        if shipment.partitions.iter().all(|&partition| queues.awaited(partition).is_some()) {
+            route.refusal = None;
+        }
+        route.is_over_quota = answer.throttle_time_ms > 0;
         let (mut refused, mut miscoded) = (None, Vec::new());
-        for &partition in partitions {
-            self.under_way.remove(&partition);
-            let is_zstd = queues.front(partition).is_some_and(|batch| batch.codec() == ZSTD);
+        for &partition in &shipment.partitions {
+            let is_zstd = queues.awaited(partition).map(|batch| batch.codec() == ZSTD);
             // Only an answer for this very partition proves that the batch is there.
-            match codes.get(&partition).copied().unwrap_or(-1) {
+            let number = codes.get(&partition).copied().unwrap_or(-1);
+            match is_zstd.is_some() && number == 0 {
+                true => queues.acknowledge(partition),
+                false => queues.fail(partition, true),
+            }
+            let Some(is_zstd) = is_zstd else { continue };
+            match number {
                 0 => {
                     self.has_sent_zstd |= is_zstd;
-                    queues.acknowledge(partition);
-                    self.in_doubt.remove(&partition);
                     self.invalid_since.remove(&partition);
                 }
                 number
@@ -359,16 +358,35 @@ impl Shipper {
 }
 
 impl Shipment {
-    fn has_lost_its_leader(&mut self, broker: i32, link: &Link, directory: &mut Directory) -> bool {
-        if self.last_checked.elapsed() < SUSPICION {
-            return false;
+    /// It has got no answer, and may still arrive.
+    fn lose(&self, queues: &mut Queues, directory: &mut Directory) {
+        for &partition in &self.partitions {
+            queues.fail(partition, false);
+            directory.doubt(partition.0);
         }
+    }
+}
+
+impl LeaderLink {
+    /// A broker that is in trouble gets one request at a time.
+    fn takes_another(&self, address: &Address) -> bool {
+        self.shipments.is_empty()
+            || self.link.address == *address
+                && self.backoff.pause().is_zero()
+                && !self.is_over_quota
+    }
+
+    fn has_lost_a_partition(&mut self, broker: i32, directory: &mut Directory) -> bool {
+        let is_overdue = self.last_checked.elapsed() >= SUSPICION;
+        let Some(Shipment { partitions, .. }) = self.shipments.front().filter(|_| is_overdue)
+        else {
+            return false;
+        };
         self.last_checked = Instant::now();
         directory.seek_second_opinion();
-        self.partitions.iter().for_each(|partition| directory.doubt(partition.0));
-        let mut leaders =
-            self.partitions.iter().filter_map(|&partition| directory.leader(partition));
-        leaders.any(|leader| leader != (broker, &link.address))
+        partitions.iter().for_each(|partition| directory.doubt(partition.0));
+        let mut leaders = partitions.iter().filter_map(|&partition| directory.leader(partition));
+        leaders.any(|leader| leader != (broker, &self.link.address))
     }
 }
 
@@ -381,158 +399,4 @@ fn refuses_codec(code: Code, is_first_zstd: bool) -> bool {
 fn is_passing(error_code: i16) -> bool {
     error_code.err().is_some_and(|error| error.is_retriable())
         || code(error_code) == Code::ConcurrentTransactions
-}
-
-/// A partition, and the pieces of its batch.
-type Load = (i32, Vec<Bytes>);
-
-/// The protocol crate's own request takes each batch in one piece, and copies it.
-#[derive(Default)]
-struct Produce {
-    transaction: Option<TransactionalId>,
-    timeout_ms: i32,
-    topics: Vec<(TopicName, Vec<Load>)>,
-}
-
-impl Question for Produce {
-    type Response = ProduceResponse;
-    const KEY: ApiKey = ApiKey::Produce;
-    const OLDEST: i16 = 3;
-    const NEWEST: i16 = 9;
-
-    fn write(&self, mut end: BytesMut, version: i16) -> Result<Vec<Bytes>, String> {
-        end.reserve(COPIES_BYTES);
-        let mut fields = RequestBytes { pieces: Vec::new(), end, is_flexible: version >= FLEXIBLE };
-        fields.text(self.transaction.as_ref().map(|id| id.as_str()))?;
-        fields.end.put_i16(ALL_REPLICAS);
-        fields.end.put_i32(self.timeout_ms);
-        fields.length(Some(self.topics.len()), 4)?;
-        for (name, loads) in &self.topics {
-            fields.text(Some(name))?;
-            fields.length(Some(loads.len()), 4)?;
-            for (partition, pieces) in loads {
-                fields.end.put_i32(*partition);
-                fields.length(Some(pieces.iter().map(Bytes::len).sum()), 4)?;
-                pieces.iter().for_each(|piece| fields.share(piece));
-                fields.end_structure();
-            }
-            fields.end_structure();
-        }
-        fields.end_structure();
-        fields.pieces.push(fields.end.freeze());
-        Ok(fields.pieces)
-    }
-}
-
-/// A request's bytes, in pieces, so that records go to the socket from where they are.
-struct RequestBytes {
-    pieces: Vec<Bytes>,
-    /// What follows the pieces.
-    end: BytesMut,
-    is_flexible: bool,
-}
-
-impl RequestBytes {
-    fn share(&mut self, piece: &Bytes) {
-        if piece.len() >= SHORTEST_SHARED {
-            return self.pieces.extend([self.end.split().freeze(), piece.clone()]);
-        }
-        if self.end.len() + piece.len() > self.end.capacity() {
-            let full = std::mem::replace(&mut self.end, BytesMut::with_capacity(COPIES_BYTES));
-            self.pieces.push(full.freeze());
-        }
-        self.end.extend_from_slice(piece);
-    }
-
-    fn text(&mut self, text: Option<&str>) -> Result<(), String> {
-        self.length(text.map(str::len), 2)?;
-        self.end.put_slice(text.unwrap_or_default().as_bytes());
-        Ok(())
-    }
-
-    /// It must fit a signed number of `width` bytes. `None` is for null.
-    fn length(&mut self, length: Option<usize>, width: usize) -> Result<(), String> {
-        let length = length.map_or(-1, |length| length as i64);
-        if length >= 1 << (8 * width - 1) {
-            return Err(format!("a field of {length} bytes is too long"));
-        }
-        if !self.is_flexible {
-            self.end.put_int(length, width);
-            return Ok(());
-        }
-        let mut rest = length + 1;
-        while rest >= 0x80 {
-            self.end.put_u8(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        self.end.put_u8(rest as u8);
-        Ok(())
-    }
-
-    fn end_structure(&mut self) {
-        if self.is_flexible {
-            self.end.put_u8(0);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use kafka_protocol::messages::ProduceRequest;
-    use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-    use kafka_protocol::protocol::{Encodable, StrBytes};
-    use proptest::collection::vec;
-    use proptest::option;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn by_the_crate(produce: &Produce, version: i16) -> Vec<u8> {
-        let load = |(partition, pieces): &Load| {
-            let records = Some(pieces.concat().into());
-            PartitionProduceData::default().with_index(*partition).with_records(records)
-        };
-        let topics = produce.topics.iter().map(|(name, loads)| {
-            let topic = TopicProduceData::default().with_name(name.clone());
-            topic.with_partition_data(loads.iter().map(load).collect())
-        });
-        let request = ProduceRequest::default()
-            .with_transactional_id(produce.transaction.clone())
-            .with_acks(-1)
-            .with_timeout_ms(produce.timeout_ms)
-            .with_topic_data(topics.collect());
-        let mut bytes = Vec::new();
-        request.encode(&mut bytes, version).unwrap();
-        bytes
-    }
-
-    fn text<T: From<StrBytes> + std::fmt::Debug>() -> impl Strategy<Value = T> {
-        ".{0,200}".prop_map(|text| StrBytes::from(text).into())
-    }
-
-    fn piece() -> impl Strategy<Value = Bytes> {
-        let noise = |length| std::iter::repeat_with(|| fastrand::u8(..)).take(length).collect();
-        prop_oneof![0..130_usize, 16_380..16_390_usize, 0..20_000_usize].prop_map(noise)
-    }
-
-    proptest! {
-        #[test]
-        fn in_every_version_it_is_what_the_crate_writes(
-            transaction in option::of(text()),
-            timeout_ms: i32,
-            topics in vec((text(), vec((any::<i32>(), vec(piece(), 0..7)), 0..3)), 0..3),
-            version in Produce::OLDEST..=Produce::NEWEST,
-        ) {
-            let produce = Produce { transaction, timeout_ms, topics };
-            let pieces = produce.write(BytesMut::new(), version).unwrap();
-            prop_assert!(pieces.concat() == by_the_crate(&produce, version));
-        }
-    }
-
-    #[test]
-    fn an_id_too_long_for_its_length_is_not_written() {
-        let transaction = Some(StrBytes::from("x".repeat(1 << 15)).into());
-        let produce = Produce { transaction, ..Produce::default() };
-        assert!(produce.write(BytesMut::new(), 3).is_err());
-    }
 }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::batches::{Backlog, PartitionId, Queues};
+use super::batches::{Backlog, PartitionId};
 use super::coordinator::Coordinator;
 use super::directory::Directory;
+use super::queues::Queues;
 use super::settings::WriterSettings;
 use super::shipper::{LeaderLink, Shipper};
 use crate::kafka::client::NO_TRANSACTIONS;
@@ -73,7 +74,7 @@ pub(super) fn explain(
             kafka.partitions,
             kafka.compression,
             settings.batch_bytes,
-            settings.linger().as_millis(),
+            settings.linger().unwrap_or_default().as_millis(),
         );
     }
     let fix = match culprit {

@@ -1,18 +1,22 @@
-//! Writes records and makes them durable, in a transaction or without. Every call blocks.
+//! Writes records and makes them durable, in a transaction or without.
 //!
 //! After any error a writer is spent: a record may be missing among later ones, so the only way
 //! on is a new writer and the stored checkpoint.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::thread::park_timeout;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::batches::{BatchLimits, PartitionId, Queues};
+use tokio::sync::Notify;
+
+use super::batches::{BatchLimits, PartitionId};
 use super::codec::Compressor;
 use super::coordinator::{Coordinator, EndedTransaction};
 use super::directory::Directory;
+use super::lanes::{Lanes, Output};
+use super::load::{HeldRecords, Load, NoSuchPartition};
 use super::markers::Markers;
+use super::queues::Queues;
 use super::record_batch::{ProducerRecord, write_headers};
 use super::settings::WriterSettings;
 use super::shipper::{Shipper, TooLarge};
@@ -22,19 +26,29 @@ use crate::kafka::transaction::{
     EarlierProducer, LastBatch, OpenTransaction, TransactionResult, unsearched_fault,
 };
 use crate::kafka::wire::Dialer;
-use crate::model::{Fault, Operation, Record, Records, TopicId};
+use crate::model::{Fault, TopicId};
 use crate::state::LastCommit;
+use crate::threads::block_on;
 
 /// Waits are cut into steps this long, so that a stop is noticed.
 const STEP: Duration = Duration::from_millis(200);
 /// A wait is explained after this long, or after half of a shorter timeout.
 const STALL_AFTER: Duration = Duration::from_secs(5);
 const ABORT_PATIENCE: Duration = Duration::from_millis(1500);
+/// A broker knows only a partition's last five batches again, and refuses a copy of an earlier
+/// one. That ends the attempt, which repeats nothing only if there are transactions.
+const UNDER_WAY: usize = 5;
+const UNDER_WAY_IN_TRANSACTION: usize = 128;
+/// So much may wait for the lanes: enough to keep them busy, and still in the cache.
+const AHEAD_OF_LANES: usize = 2 << 20;
+/// Up to so many partitions join a transaction before they have a record.
+const MOST_EXPECTED: usize = 64;
 
 pub(crate) struct Writer {
     settings: WriterSettings,
     directory: Directory,
     coordinator: Coordinator,
+    lanes: Lanes,
     queues: Queues,
     shipper: Shipper,
     markers: Markers,
@@ -42,6 +56,17 @@ pub(crate) struct Writer {
     topics: Vec<usize>,
     /// So many of them are known to be ready for records.
     ready_topics: usize,
+    /// What a load is told of them. Absent when that may have changed.
+    layout: Option<Arc<[(usize, usize)]>>,
+    /// Partitions with an open batch. Each request to join costs the coordinator a write, so they
+    /// wait until one has a batch to send, or a commit is near.
+    begun: BTreeSet<PartitionId>,
+    /// Whether the open transaction has had its enrolment awaited, and has got records since.
+    is_enrolled: bool,
+    has_latecomers: bool,
+    /// Whether the last one had.
+    expects_latecomers: bool,
+    news: Arc<Notify>,
     /// No later record gets an earlier timestamp, and each transaction's are later than the last
     /// one's, so that a key's records can be put in order across partitions.
     earliest_timestamp: i64,
@@ -51,7 +76,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// With transactions, this fences every earlier writer of the same id and settles its
-    /// open transaction.
+    /// open transaction. Blocks.
     pub(crate) fn open(settings: WriterSettings) -> Result<Self, Fault> {
         let WriterSettings { cluster, kafka, .. } = &settings;
         let dialer = Arc::new(Dialer::new(cluster)?);
@@ -63,17 +88,24 @@ impl Writer {
         let mut writer = Self {
             directory: Directory::new(&dialer)?,
             coordinator: Coordinator::new(&dialer, id, timeout_ms)?,
-            queues: Queues::new(limits, compressor, kafka.buffer / 2),
+            lanes: Lanes::new(limits, &compressor, kafka.buffer / 2, Arc::clone(&dialer.news)),
+            queues: Queues::new(id.map_or(UNDER_WAY, |_| UNDER_WAY_IN_TRANSACTION), compressor),
             shipper: Shipper::new(&dialer),
             markers: Markers::default(),
             topics: Vec::new(),
             ready_topics: 0,
+            layout: None,
+            begun: BTreeSet::new(),
+            is_enrolled: false,
+            has_latecomers: false,
+            expects_latecomers: false,
+            news: Arc::clone(&dialer.news),
             earliest_timestamp: 0,
             unsearched: BTreeSet::new(),
             settings,
         };
         let doing = writer.coordinator.taking_the_id();
-        writer.wait_until(Some(&doing), |it| it.coordinator.is_started())?;
+        block_on(writer.wait_until(Some(&doing), |it| Ok(it.coordinator.is_started())))??;
         if writer.coordinator.timeout_ms < timeout_ms {
             let taken = Duration::from_millis(writer.coordinator.timeout_ms as u64);
             let refused = std::mem::replace(&mut writer.settings.kafka.timeout, taken);
@@ -110,104 +142,109 @@ impl Writer {
         self.topics.push(self.directory.add(name));
     }
 
-    /// Waits until the batch fits under `limit` bytes or nothing else is queued.
-    pub(crate) fn make_room(&mut self, batch: &Records, limit: usize) -> Result<(), Fault> {
-        let bytes = batch.bytes.len();
-        // The rest of the room is for sealed batches.
-        if self.queues.open_bytes + bytes > limit / 3 * 2 {
-            self.queues.lighten((limit / 2).saturating_sub(bytes), self.coordinator.producer());
-        }
-        self.wait_until(None, |Self { queues, .. }| {
-            queues.backlog.records == 0 || queues.open_bytes + queues.sealed_bytes + bytes <= limit
+    /// Waits until so many more bytes fit under `limit`, or nothing else is queued.
+    pub(crate) async fn make_room(&mut self, bytes: usize, limit: usize) -> Result<(), Fault> {
+        let mut has_lightened = false;
+        self.wait_until(None, |Self { lanes, queues, .. }| {
+            // The rest of the room is for sealed batches.
+            let is_heavy = lanes.open_bytes > 0 && lanes.open_bytes + bytes > limit / 3 * 2;
+            if is_heavy && !(has_lightened && lanes.is_busy) {
+                has_lightened = true;
+                lanes.lighten((limit / 2).saturating_sub(bytes))?;
+            }
+            let held = lanes.load_bytes + lanes.open_bytes + queues.sealed_bytes;
+            Ok(held == 0 || held + bytes <= limit && lanes.load_bytes <= AHEAD_OF_LANES)
         })
+        .await
     }
 
-    /// The batch's topic 0 is topic 1 here, after the state's. `attempt` gives each record's
-    /// `DeliveryAttempt`.
-    pub(crate) fn send_batch(
+    /// The records' topic 0 is topic 1 here, after the state's. `attempts` has each one's
+    /// `DeliveryAttempt`, as far as any is not the first.
+    pub(crate) async fn send_batch(
         &mut self,
-        batch: &Records,
-        unpartitioned: &[TopicId],
-        mut attempt: impl FnMut(&Record) -> usize,
+        records: impl HeldRecords,
+        unpartitioned: Vec<TopicId>,
+        attempts: Vec<usize>,
     ) -> Result<(), Fault> {
-        self.await_topics()?;
-        let (timestamp, mut digits) = (self.timestamp(), itoa::Buffer::new());
-        let (mut headers, mut has_usual_headers) = (Vec::new(), false);
-        for record in &batch.list {
-            let attempt = attempt(record);
-            let is_usual = attempt == 1 && record.headers.is_empty() && !is_notice(record);
-            if !(is_usual && has_usual_headers) {
-                let attempt = (attempt > 1)
-                    .then(|| (&b"DeliveryAttempt"[..], Some(digits.format(attempt).as_bytes())));
-                write_headers(batch.headers(record).chain(attempt), &mut headers);
-                has_usual_headers = is_usual;
-            }
-            let (key, value) = (batch.key(record), batch.value(record));
-            let topic = self.topics[record.topic.0 as usize + 1];
-            let is_pinned = is_notice(record) && unpartitioned.contains(&record.topic);
-            // Without a key, only a single partition keeps a row's changes in order.
-            let spread_by = key.filter(|_| !is_pinned);
-            let (placement, partitions) =
-                (batch.placement(record), self.directory.partitions(topic));
-            let partition = match placement.partition.map(|it| it as usize) {
-                None => spread_by.map_or(0, |key| partition_of(key, partitions)),
-                Some(partition) if partition < partitions => partition,
-                Some(partition) => {
-                    return Err(no_such_partition(self.directory.name(topic), partition));
-                }
-            };
-            let timestamp = placement.timestamp.unwrap_or(timestamp);
-            self.add(
-                (topic, partition),
-                &ProducerRecord { key, value, headers: &headers, timestamp },
-            );
-        }
+        self.await_topics().await?;
+        let of_topic = |&topic: &usize| (topic, self.directory.partitions(topic));
+        let topics =
+            self.layout.get_or_insert_with(|| self.topics[1..].iter().map(of_topic).collect());
+        let (topics, compression) = (Arc::clone(topics), self.queues.compression());
+        let (records, timestamp) = (Box::new(records), self.timestamp());
+        self.lanes.add(Load {
+            records,
+            topics,
+            unpartitioned,
+            attempts,
+            timestamp,
+            compression,
+        })?;
+        self.has_latecomers |= self.is_enrolled;
         // The checkpoint will follow, and then need no request of its own.
-        self.coordinator.enrol((self.topics[0], 0));
+        self.begun.insert((self.topics[0], 0));
         self.advance()
     }
 
-    pub(in crate::kafka) fn send_state(
-        &mut self,
-        key: &[u8],
-        value: Option<&[u8]>,
-    ) -> Result<(), Fault> {
-        self.await_topics()?;
+    /// Only after [`Self::seal`].
+    pub(in crate::kafka) fn send_state(&mut self, key: &[u8], value: Option<&[u8]>) {
         let mut headers = Vec::new();
         write_headers(std::iter::empty(), &mut headers);
-        let record = ProducerRecord {
-            key: Some(key),
-            value,
-            headers: &headers,
-            timestamp: self.timestamp(),
-        };
-        self.add((self.topics[0], 0), &record);
+        let timestamp = self.timestamp();
+        let record = ProducerRecord { key: Some(key), value, headers: &headers, timestamp };
+        self.lanes.add_now((self.topics[0], 0), &record, self.queues.compression());
+    }
+
+    /// Gives the records so far their sequence numbers. Where that takes no waiting it sends
+    /// nothing, so that the state's records can share their request.
+    pub(in crate::kafka) async fn seal(&mut self) -> Result<(), Fault> {
+        self.await_topics().await?;
+        self.lanes.seal_all()?;
+        self.take_from_lanes()?;
+        match self.lanes.is_busy {
+            true => self.wait_until(None, |it| Ok(!it.lanes.is_busy)).await,
+            false => Ok(()),
+        }
+    }
+
+    fn take_from_lanes(&mut self) -> Result<(), Fault> {
+        let Output { packed, begun, misplaced } = self.lanes.look()?;
+        if let Some(NoSuchPartition((topic, partition))) = misplaced {
+            return Err(no_such_partition(self.directory.name(topic), partition));
+        }
+        self.begun.extend(begun);
+        if !packed.is_empty() {
+            self.enrol_begun();
+        }
+        packed.into_iter().for_each(|it| self.queues.push(it, self.coordinator.producer()));
         Ok(())
     }
 
-    fn add(&mut self, partition: PartitionId, record: &ProducerRecord<'_>) {
-        if self.queues.add(partition, record, self.coordinator.producer()) {
-            self.coordinator.enrol(partition);
-        }
+    fn enrol_begun(&mut self) {
+        std::mem::take(&mut self.begun).into_iter().for_each(|it| self.coordinator.enrol(it));
     }
 
     /// Takes the answers that have come and makes the requests that are due, without waiting.
     pub(crate) fn advance(&mut self) -> Result<(), Fault> {
-        let Self { directory, coordinator, queues, shipper, markers, .. } = self;
-        directory.take_answer()?;
+        self.take_from_lanes()?;
+        let Self { directory, coordinator, queues, shipper, markers, layout, .. } = self;
+        if directory.take_answer()? {
+            *layout = None;
+        }
         markers.take_answers(coordinator, directory)?;
         coordinator.advance(directory, |partition, id| markers.admits(partition, id))?;
         if let Some(EndedTransaction { result, producer, partitions }) = coordinator.ended.take() {
             let now = Instant::now();
             for partition in partitions {
-                if let (TransactionResult::Commit, Some(last)) =
-                    (result, queues.last_batch(partition, producer))
-                {
+                let last =
+                    queues.last_batch(partition, producer).or(markers.last_unmarked(partition));
+                if let (TransactionResult::Commit, Some(last)) = (result, last) {
                     markers.expect(partition, last, now);
                 }
-                if coordinator.described.bumps_epochs {
-                    queues.restart_sequence(partition);
-                }
+                queues.end_transaction(partition, coordinator.described.bumps_epochs);
+            }
+            if coordinator.producer().id != producer.id {
+                queues.change_producer_id();
             }
         }
         shipper.take_answers(queues, directory)?;
@@ -216,35 +253,44 @@ impl Writer {
         directory.ask()
     }
 
-    /// Waits until the partitions of the records so far have joined the transaction. That is most
-    /// of a commit's time when it follows another closely.
-    pub(crate) fn await_enrolment(&mut self) -> Result<(), Fault> {
-        self.wait_until(None, |it| !it.coordinator.is_enrolling())
+    /// Waits until the partitions of the records so far have joined the transaction. If records
+    /// came during that wait the last time, their topics' other partitions join too: a marker
+    /// more costs less than a second request.
+    pub(crate) async fn await_enrolment(&mut self) -> Result<(), Fault> {
+        self.wait_until(None, |it| Ok(!it.lanes.is_busy)).await?;
+        let topics = BTreeSet::from_iter(self.begun.iter().map(|partition| partition.0));
+        let of_topic = |topic| (0..self.directory.partitions(topic)).map(move |it| (topic, it));
+        let topics = topics.into_iter().filter(|&topic| !self.directory.is_state(topic));
+        let expected = Vec::from_iter(topics.flat_map(of_topic).take(MOST_EXPECTED + 1));
+        if self.expects_latecomers && expected.len() <= MOST_EXPECTED {
+            let producer = self.coordinator.producer().id;
+            self.begun.extend(expected.into_iter().filter(|&it| self.markers.admits(it, producer)));
+        }
+        self.enrol_begun();
+        self.is_enrolled = true;
+        self.wait_until(None, |it| Ok(!it.coordinator.is_enrolling())).await
     }
 
-    /// How long the writer may be left alone, up to `longest`, before it is to be [`Self::advance`]d.
-    pub(crate) fn patience(&self, longest: Duration) -> Duration {
-        let due = self.markers.next_due;
-        due.map_or(longest, |due| due.saturating_duration_since(Instant::now()).min(longest))
+    /// Resolves when the writer is to be [`Self::advance`]d, and after `longest` at the latest.
+    pub(crate) async fn await_news(&self, longest: Duration) {
+        let until_due =
+            self.markers.next_due.map(|due| due.saturating_duration_since(Instant::now()));
+        let _ =
+            tokio::time::timeout(until_due.unwrap_or(longest).min(longest), self.news.notified())
+                .await;
     }
 
-    /// For a writer with nothing to do. Brokers that are down are no fault until there is a record.
-    pub(crate) fn check_while_idle(&mut self) -> Result<(), Fault> {
-        self.advance()?;
-        self.coordinator.ping();
-        self.directory.hang_up_if_unused();
-        self.shipper.hang_up_if_unused();
-        self.queues.free_buffers();
-        Ok(())
+    pub(crate) fn free_buffers(&mut self) {
+        self.lanes.free_buffers();
     }
 
     pub(crate) fn too_large(&self) -> Option<&TooLarge> {
         self.shipper.too_large.as_ref()
     }
 
-    pub(crate) fn flush(&mut self) -> Result<(), Fault> {
-        self.queues.seal_all(self.coordinator.producer());
-        self.wait_until(None, |it| it.queues.backlog.records == 0)
+    pub(crate) async fn flush(&mut self) -> Result<(), Fault> {
+        self.seal().await?;
+        self.wait_until(None, |it| Ok(it.queues.backlog.records == 0)).await
     }
 
     pub(in crate::kafka) fn is_transactional(&self) -> bool {
@@ -252,6 +298,7 @@ impl Writer {
     }
 
     /// What holds if the open transaction is committed with no more records but the state's.
+    /// Only after [`Self::seal`].
     pub(in crate::kafka) fn last_commit(&self) -> LastCommit {
         let producer = self.coordinator.producer();
         let written = |partition| Some((partition, self.queues.last_batch(partition, producer)?));
@@ -277,11 +324,11 @@ impl Writer {
         }
     }
 
-    pub(in crate::kafka) fn commit(&mut self) -> Result<(), Fault> {
-        self.end(TransactionResult::Commit, "cannot commit")
+    pub(in crate::kafka) async fn commit(&mut self) -> Result<(), Fault> {
+        self.end(TransactionResult::Commit, "cannot commit").await
     }
 
-    /// Gives their partitions a marker, by a transaction without records.
+    /// Gives their partitions a marker, by a transaction without records. Blocks.
     pub(in crate::kafka) fn mark(
         &mut self,
         hanging: &[&OpenTransaction],
@@ -290,16 +337,18 @@ impl Writer {
         for open in hanging {
             self.coordinator.enrol((self.directory.add(&open.topic), open.partition as usize));
         }
-        self.await_enrolment()?;
-        self.end(result, "cannot end a hanging transaction")
+        block_on(async {
+            self.await_enrolment().await?;
+            self.end(result, "cannot end a hanging transaction").await
+        })?
     }
 
     /// Lets consumers go on at once instead of after the transaction's timeout, if Kafka answers.
     /// The next writer aborts whatever this leaves open.
-    pub(crate) fn abort(&mut self) {
+    pub(crate) async fn abort(&mut self) {
         let deadline = Instant::now() + ABORT_PATIENCE;
         while self.wind_down() && Instant::now() < deadline {
-            park_timeout(STEP);
+            let _ = tokio::time::timeout(STEP, self.news.notified()).await;
         }
     }
 
@@ -310,7 +359,7 @@ impl Writer {
         let _ = shipper.take_answers(queues, directory);
         // A batch that came after the abort would open a transaction that nobody ends. A new
         // epoch shuts it out, so then the abort is left to the next producer or to the timeout.
-        if !shipper.is_settled() {
+        if shipper.is_waiting() || queues.has_doubts() {
             return shipper.is_waiting();
         }
         coordinator.end(TransactionResult::Abort);
@@ -318,35 +367,38 @@ impl Writer {
             && coordinator.is_in_transaction()
     }
 
-    fn end(&mut self, result: TransactionResult, doing: &str) -> Result<(), Fault> {
-        self.flush()?;
+    async fn end(&mut self, result: TransactionResult, doing: &str) -> Result<(), Fault> {
+        self.flush().await?;
+        self.begun.clear();
+        self.expects_latecomers = std::mem::take(&mut self.has_latecomers);
+        self.is_enrolled = false;
         self.coordinator.end(result);
         self.directory.refresh_if_due();
         self.earliest_timestamp += i64::from(self.is_transactional());
-        self.wait_until(Some(doing), |it| !it.coordinator.is_in_transaction())
+        self.wait_until(Some(doing), |it| Ok(!it.coordinator.is_in_transaction())).await
     }
 
-    fn await_topics(&mut self) -> Result<(), Fault> {
+    async fn await_topics(&mut self) -> Result<(), Fault> {
         while let Some(&topic) = self.topics.get(self.ready_topics) {
             if let Some(name) = self.unsearched.get(self.directory.name(topic).as_str()) {
                 return Err(unsearched_fault(&self.settings.cluster, name));
             }
-            self.wait_until(None, |it| it.directory.partitions(topic) > 0)?;
-            self.ready_topics += 1;
+            self.wait_until(None, |it| Ok(it.directory.partitions(topic) > 0)).await?;
+            (self.ready_topics, self.layout) = (self.ready_topics + 1, None);
         }
         Ok(())
     }
 
     /// `doing` goes in front of a stall that ends the wait.
-    fn wait_until(
+    async fn wait_until(
         &mut self,
         doing: Option<&str>,
-        is_done: impl Fn(&Self) -> bool,
+        mut is_done: impl FnMut(&mut Self) -> Result<bool, Fault>,
     ) -> Result<(), Fault> {
         let (since, mut is_explained) = (Instant::now(), false);
         loop {
             self.advance()?;
-            if is_done(self) {
+            if is_done(self)? {
                 return Ok(());
             }
             let (waited, kafka) = (since.elapsed(), &self.settings.kafka);
@@ -362,7 +414,7 @@ impl Writer {
                 is_explained = true;
                 (self.settings.on_stall)(self.stall(waited));
             }
-            park_timeout(self.patience(STEP));
+            self.await_news(STEP).await;
         }
     }
 
@@ -385,53 +437,4 @@ fn no_such_partition(topic: &str, partition: usize) -> Fault {
         ),
         "add partitions to the topic, and set [kafka] partitions for new ones; or change the setting that chooses the partition",
     )
-}
-
-fn is_notice(record: &Record) -> bool {
-    record.operation == Operation::Notice
-}
-
-/// As Java's producer chooses it. `partitions` must not be 0.
-pub(crate) fn partition_of(key: &[u8], partitions: usize) -> usize {
-    ((murmur2(key) & 0x7fff_ffff) % partitions as u32) as usize
-}
-
-fn murmur2(bytes: &[u8]) -> u32 {
-    const SEED: u32 = 0x9747_b28c;
-    const MULTIPLIER: u32 = 0x5bd1_e995;
-    let (words, rest) = bytes.as_chunks::<4>();
-    let mut hash = words.iter().fold(SEED ^ bytes.len() as u32, |hash, &word| {
-        let word = u32::from_le_bytes(word).wrapping_mul(MULTIPLIER);
-        hash.wrapping_mul(MULTIPLIER) ^ (word ^ word >> 24).wrapping_mul(MULTIPLIER)
-    });
-    if !rest.is_empty() {
-        let word = rest.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
-        hash = (hash ^ word).wrapping_mul(MULTIPLIER);
-    }
-    hash = (hash ^ hash >> 13).wrapping_mul(MULTIPLIER);
-    hash ^ hash >> 15
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    #[allow(unsafe_code)]
-    fn as_librdkafka_chooses(key: &[u8], partitions: i32) -> i32 {
-        let (topic, none) = (std::ptr::null(), std::ptr::null_mut());
-        let choose = rdkafka::bindings::rd_kafka_msg_partitioner_murmur2;
-        // SAFETY: this partitioner reads nothing but the key, which comes with its length.
-        unsafe { choose(topic, key.as_ptr().cast(), key.len(), partitions, none, none) }
-    }
-
-    proptest! {
-        #[test]
-        fn every_key_goes_where_other_clients_put_it(key in vec(any::<u8>(), 0..40), count in 1..999) {
-            let ours = partition_of(&key, count as usize);
-            prop_assert_eq!(ours as i32, as_librdkafka_chooses(&key, count));
-        }
-    }
 }

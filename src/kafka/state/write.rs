@@ -1,8 +1,9 @@
-//! Carries out the writes that a [`Ledger`] gives. Every call blocks.
+//! Carries out the writes that a [`Ledger`] gives.
 
 use crate::kafka::Writer;
 use crate::model::{Checkpoint, Fault};
 use crate::state::{Definitions, Ledger, Owner, StateWrite};
+use crate::threads::block_on;
 
 /// A writer whose first topic is the state topic.
 pub(crate) struct StateWriter {
@@ -29,13 +30,13 @@ impl StateWriter {
         told.or(self.writer.has_had_epochs().then(|| self.writer.producer_id()))
     }
 
-    /// Comes before the first record, unless a commit does.
+    /// Comes before the first record, unless a commit does. Blocks.
     pub(crate) fn introduce(&mut self) -> Result<(), Fault> {
         if self.writer.is_transactional() {
             return Ok(());
         }
         let writes = self.ledger.introduce(self.writer.producer_id())?;
-        self.write(writes)
+        block_on(self.write(writes))?
     }
 
     pub(crate) fn batch_bytes(&self) -> usize {
@@ -43,31 +44,48 @@ impl StateWriter {
     }
 
     /// Commits the checkpoint together with every record sent so far, and with a claim, if any.
+    pub(crate) async fn commit_with_records(
+        &mut self,
+        checkpoint: Checkpoint,
+        definitions: Definitions,
+        claim: Option<&Owner>,
+    ) -> Result<(), Fault> {
+        self.writer.seal().await?;
+        let last_commit = self.writer.is_transactional().then(|| self.writer.last_commit());
+        let producer = self.writer.producer_id();
+        let writes = self.ledger.commit(producer, last_commit, checkpoint, definitions, claim)?;
+        self.write(writes).await?;
+        self.writer.commit().await
+    }
+
+    /// The same, for a writer that has no records. Blocks.
     pub(crate) fn commit(
         &mut self,
         checkpoint: Checkpoint,
         definitions: Definitions,
         claim: Option<&Owner>,
     ) -> Result<(), Fault> {
-        let last_commit = self.writer.is_transactional().then(|| self.writer.last_commit());
-        let producer = self.writer.producer_id();
-        let writes = self.ledger.commit(producer, last_commit, checkpoint, definitions, claim)?;
-        self.write(writes)?;
-        self.writer.commit()
+        block_on(self.commit_with_records(checkpoint, definitions, claim))?
     }
 
-    /// Makes the next start a first one.
+    /// Makes the next start a first one. Blocks.
     pub(crate) fn clear(mut self) -> Result<(), Fault> {
         let writes = self.ledger.clear(self.writer.producer_id())?;
-        self.write(writes)?;
-        self.writer.commit()
+        block_on(async {
+            self.write(writes).await?;
+            self.writer.commit().await
+        })?
     }
 
-    fn write(&mut self, writes: Vec<StateWrite>) -> Result<(), Fault> {
-        writes.into_iter().try_for_each(|write| match write.record() {
-            Some((key, value)) => self.writer.send_state(key, value),
-            None if self.writer.is_transactional() => Ok(()),
-            None => self.writer.flush(),
-        })
+    async fn write(&mut self, writes: Vec<StateWrite>) -> Result<(), Fault> {
+        self.writer.seal().await?;
+        for write in writes {
+            match write.record() {
+                Some((key, value)) => self.writer.send_state(key, value),
+                None if self.writer.is_transactional() => {}
+                None => self.writer.flush().await?,
+            }
+        }
+        Ok(())
     }
 }

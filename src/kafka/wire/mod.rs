@@ -2,10 +2,13 @@
 
 mod answer;
 mod any_broker;
+mod connection;
 mod dialer;
 mod link;
+mod pool;
 mod question;
 mod sasl;
+mod watch;
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::types::RDKafkaRespErr;
@@ -20,6 +23,7 @@ pub(super) use any_broker::AnyBroker;
 pub(super) use dialer::Dialer;
 pub(super) use link::{Condition, Link, Pending};
 pub(super) use question::{InVersion, Question};
+pub(super) use watch::Watch;
 
 /// As opposed to a consumer group's coordinator.
 pub(super) const TRANSACTION_KEY: i8 = 1;

@@ -1,5 +1,7 @@
 //! The requests that are put to brokers, and their versions. No I/O.
 
+use std::time::Duration;
+
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::Encodable;
@@ -8,14 +10,19 @@ use super::RequestError;
 use super::answer::BrokerAnswer;
 
 /// A request, with the versions of it that mean what the producer expects.
-pub(in crate::kafka) trait Question: Send + 'static {
-    type Response: BrokerAnswer + Send;
+pub(in crate::kafka) trait Question: Send + Sync + 'static {
+    type Response: BrokerAnswer + Send + 'static;
     const KEY: ApiKey;
     const OLDEST: i16;
     const NEWEST: i16;
 
     /// Gives the `header` and what follows it, in pieces.
     fn write(&self, header: BytesMut, version: i16) -> Result<Vec<Bytes>, String>;
+
+    /// How long the broker leaves the connection unread after this answer, for a quota.
+    fn throttle(_answer: &Self::Response) -> Duration {
+        Duration::ZERO
+    }
 }
 
 macro_rules! questions {

@@ -57,7 +57,8 @@ fn a_connection_that_was_quiet_for_too_long_is_not_trusted() {
     // Other traffic would move the position, and a commit of that could be frozen half-way.
     let rig = patient(own_mysql("on"), "at-least-once");
     let mut rig = rig.with("kafka.properties.connections.max.idle.ms", 4000).started();
-    rig.sql("DO SLEEP(6)");
+    // The look at the topics that follows a change uses the same connections.
+    rig.sql("DO SLEEP(12)");
     rig.kafka_link().freeze();
     rig.sql(BUMP);
     let due = rig.changes_made();

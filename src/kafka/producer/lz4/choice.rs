@@ -23,12 +23,14 @@ struct Trial {
     blocks_left: u8,
 }
 
+/// By topic.
+#[derive(Default)]
+pub(super) struct Trials(Vec<Trial>);
+
 pub(super) struct Encoders {
     scratch: Vec<u8>,
     table: CompressTable,
     quick: Quick,
-    /// By topic.
-    trials: Vec<Trial>,
 }
 
 impl Encoders {
@@ -39,13 +41,17 @@ impl Encoders {
             scratch: vec![0; get_maximum_output_size(BLOCK_BYTES)],
             table: CompressTable::large(),
             quick: Quick::new(),
-            trials: Vec::new(),
         }
     }
 
     /// `None` if the block does not get smaller.
-    pub(super) fn compress(&mut self, block: &[u8], topic: usize) -> Option<&[u8]> {
-        let Self { scratch, table, quick, trials } = self;
+    pub(super) fn compress(
+        &mut self,
+        block: &[u8],
+        Trials(trials): &mut Trials,
+        topic: usize,
+    ) -> Option<&[u8]> {
+        let Self { scratch, table, quick } = self;
         let mut usual =
             |out: &mut [u8]| compress_into_with_table(block, out, table).unwrap_or(block.len());
         if trials.len() <= topic {
@@ -98,15 +104,20 @@ mod tests {
     }
 
     /// The block's length, and whether the quick encoder has the topic's next one.
-    fn packed(encoders: &mut Encoders, block: &[u8], topic: usize) -> (usize, bool) {
-        let packed = encoders.compress(block, topic).unwrap_or(block).to_vec();
+    fn packed(
+        (encoders, trials): &mut (Encoders, Trials),
+        block: &[u8],
+        topic: usize,
+    ) -> (usize, bool) {
+        let packed = encoders.compress(block, trials, topic).unwrap_or(block).to_vec();
         assert!(packed == block || lz4_flex::decompress(&packed, BLOCK_BYTES).unwrap() == block);
-        (packed.len(), encoders.trials[topic].quick_up_to.is_some())
+        (packed.len(), trials.0[topic].quick_up_to.is_some())
     }
 
     #[test]
     fn each_topic_gets_the_encoder_that_suits_it_and_another_at_its_next_trial() {
-        let (encoders, random) = (&mut Encoders::new(), &mut fastrand::Rng::with_seed(1));
+        let (encoders, random) =
+            (&mut (Encoders::new(), Trials::default()), &mut fastrand::Rng::with_seed(1));
         let (hashes, prose) = (hashes(random), prose(random));
         let (usual, _) = packed(encoders, &prose, 0);
         assert!(packed(encoders, &hashes, 3).1);
@@ -122,7 +133,7 @@ mod tests {
         let random = &mut fastrand::Rng::with_seed(1);
         let noise = Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(BLOCK_BYTES));
         for earlier in [hashes(random), noise] {
-            let encoders = &mut Encoders::new();
+            let encoders = &mut (Encoders::new(), Trials::default());
             packed(encoders, &earlier, 0);
             assert!(matches!(packed(encoders, &[b' '; BLOCK_BYTES], 0), (..1000, false)));
         }

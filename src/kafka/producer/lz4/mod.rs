@@ -3,8 +3,10 @@
 mod choice;
 mod quick;
 
+use std::cell::RefCell;
+
 use bytes::Bytes;
-use choice::Encoders;
+use choice::{Encoders, Trials};
 
 /// A frame of independent blocks of 64 KiB without checksums, which is what Kafka's own clients write.
 const FRAME_START: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
@@ -42,13 +44,15 @@ impl Blocks {
     }
 }
 
-pub(super) struct Lz4(Encoders);
+thread_local! {
+    /// They take 100 KiB, which is too much for each of many pipelines.
+    static ENCODERS: RefCell<Encoders> = RefCell::new(Encoders::new());
+}
+
+#[derive(Default)]
+pub(super) struct Lz4(Trials);
 
 impl Lz4 {
-    pub(super) fn new() -> Self {
-        Self(Encoders::new())
-    }
-
     /// Moves the full blocks of `plain` to `blocks`. The frame's content will be `most_bytes` at most.
     pub(super) fn take_blocks(
         &mut self,
@@ -94,9 +98,12 @@ impl Lz4 {
     }
 
     fn write_block(&mut self, block: &[u8], topic: usize, into: &mut Vec<u8>) {
-        let (flag, bytes) = self.0.compress(block, topic).map_or((STORED, block), |it| (0, it));
-        into.reserve(LENGTH_BYTES + bytes.len());
-        into.extend((flag | bytes.len() as u32).to_le_bytes());
-        into.extend_from_slice(bytes);
+        ENCODERS.with_borrow_mut(|encoders| {
+            let packed = encoders.compress(block, &mut self.0, topic);
+            let (flag, bytes) = packed.map_or((STORED, block), |it| (0, it));
+            into.reserve(LENGTH_BYTES + bytes.len());
+            into.extend((flag | bytes.len() as u32).to_le_bytes());
+            into.extend_from_slice(bytes);
+        });
     }
 }
