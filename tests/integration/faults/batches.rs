@@ -33,6 +33,21 @@ fn a_batch_or_its_answer_is_lost() {
 }
 
 #[test]
+fn a_batch_or_its_answer_is_lost_with_many_behind_it() {
+    for delivery in ["exactly-once", "at-least-once"] {
+        let rig = patient(Rig::shared(), delivery).with("kafka.properties.batch.size", 3000);
+        let mut rig = rig.started();
+        for (first_id, mishap) in [(1000, Mishap::BatchLost), (2000, Mishap::BatchAnswerLost)] {
+            rig.kafka_link().plan(mishap);
+            rig.sql(&insert_rows(first_id, 500, "NULL"));
+            rig.settle();
+            assert!(rig.kafka_link().has_struck());
+        }
+        ends_exact_in_one_try(rig);
+    }
+}
+
+#[test]
 fn a_leader_shuts_down_and_another_freezes() {
     let mut rig = patient(own_kafka(&["--brokers", "3"]), "at-least-once").busy();
     let (kafka, topic) = (rig.kafka.clone(), rig.topic("t"));
