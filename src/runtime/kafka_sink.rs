@@ -40,13 +40,13 @@ struct Attempt {
     /// A first attempt reaches Kafka while it is opening MySQL.
     reaching: SideCall<Destination>,
     destination: Option<Arc<Destination>>,
-    /// Until the thread takes it.
+    /// Until the task takes it.
     writer: Option<StateWriter>,
     /// What the writer's producer was made with.
     batch_bytes: usize,
     mailbox: Option<Mailbox>,
     signals: SignalTopic,
-    thread: Option<SinkTask>,
+    task: Option<SinkTask>,
     /// Ids are remembered for one attempt, so a registry that is down delays only new table versions.
     registry: Option<Arc<Registry>>,
     look: SideCall<TopicUuids>,
@@ -114,11 +114,10 @@ impl KafkaSink {
         Ok(state)
     }
 
-    fn start_thread(&mut self) -> Result<Opened, Fault> {
+    async fn start_task(&mut self) -> Result<Opened, Fault> {
         let writer = self.attempt.writer.take().expect(OUT_OF_TURN);
-        let thread =
-            SinkTask::start(writer, self.history.clone(), Arc::clone(&self.metrics)).await?;
-        let request_limit = self.attempt.thread.insert(thread).request_limit;
+        let task = SinkTask::start(writer, self.history.clone(), Arc::clone(&self.metrics)).await?;
+        let request_limit = self.attempt.task.insert(task).request_limit;
         Ok(Opened { changes: self.metrics.figures().changes, request_limit })
     }
 
@@ -167,9 +166,9 @@ impl KafkaSink {
             has_ids.extend(batch.new_topics.iter().map(|topic| *topic != identity.index_topic()));
             ids.move_out(&mut batch.records, |record| has_ids[record.topic.0 as usize]);
         }
-        let thread = self.attempt.thread.as_mut().expect(OUT_OF_TURN);
+        let task = self.attempt.task.as_mut().expect(OUT_OF_TURN);
         self.metrics.queued(&batch.records);
-        thread.send(batch).await.map(|()| thread.spare_records())
+        task.send(batch).await.map(|()| task.spare_records())
     }
 }
 
@@ -211,7 +210,7 @@ impl Sink for KafkaSink {
                 };
                 reply.with(self.call_writer(write).await)
             }
-            Open(reply) => reply.with(self.start_thread()),
+            Open(reply) => reply.with(self.start_task().await),
             Topics(wanted, reply) => reply.with(self.topics(wanted).await),
             AdmitNullKeys(topic, reply) => {
                 let metrics = Arc::clone(&self.metrics);
@@ -233,8 +232,7 @@ impl Sink for KafkaSink {
             }
             Send(batch, reply) => reply.with(self.send(*batch).await),
             AwaitCommit(reply) => {
-                let committed =
-                    self.attempt.thread.as_mut().expect(OUT_OF_TURN).await_commit().await;
+                let committed = self.attempt.task.as_mut().expect(OUT_OF_TURN).await_commit().await;
                 reply.with(committed.map(|producers| self.attempt.producers = producers))
             }
             TopicEnds(topic, reply) => reply.with(self.topic_ends(topic).await),
@@ -252,7 +250,7 @@ impl Sink for KafkaSink {
             }
             IndexUpkeep(in_use, reply) => reply.with(self.index().upkeep(&in_use)),
             Finish(reply) => {
-                reply.with(self.attempt.thread.take().expect(OUT_OF_TURN).finish().await)
+                reply.with(self.attempt.task.take().expect(OUT_OF_TURN).finish().await)
             }
         }
     }
@@ -296,7 +294,7 @@ impl Sink for KafkaSink {
     async fn await_news(&mut self) -> Option<Fault> {
         tokio::select! {
             biased;
-            fault = self.attempt.thread.as_mut().expect(OUT_OF_TURN).failure() => Some(fault),
+            fault = self.attempt.task.as_mut().expect(OUT_OF_TURN).failure() => Some(fault),
             () = self.attempt.readings.await_news() => None,
         }
     }
