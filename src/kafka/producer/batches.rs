@@ -169,6 +169,10 @@ impl OpenBatches {
         self.spare.offer(open.body.rest, plain_bytes);
     }
 
+    pub(super) fn contents(&self) -> impl Iterator<Item = (PartitionId, Backlog)> {
+        self.with_open.iter().filter_map(|&it| Some((it, self.topics[it.0][it.1].as_ref()?.1)))
+    }
+
     pub(super) fn free_buffers(&mut self) {
         (self.spare.buffers, self.spare.bytes) = Default::default();
         self.compressor.free_buffers();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::batches::{BatchLimits, OpenBatches, Packed, PartitionId};
+use super::batches::{Backlog, BatchLimits, OpenBatches, Packed, PartitionId};
 use super::codec::Compressor;
 use super::load::{Load, NoSuchPartition};
 use super::record_batch::ProducerRecord;
@@ -145,6 +145,13 @@ impl Lanes {
             all.misplaced = all.misplaced.or(lane.output.misplaced.take());
         }
         Ok(all)
+    }
+
+    /// Of the open batches, but for those of a lane that is at work.
+    pub(super) fn contents(&self) -> Vec<(PartitionId, Backlog)> {
+        let of_lane =
+            |lane: &Lane| Vec::from_iter(lane.batches.iter().flat_map(|it| it.contents()));
+        self.lanes.iter().flat_map(|(lane, _)| of_lane(&lane.lock())).collect()
     }
 
     pub(super) fn free_buffers(&mut self) {

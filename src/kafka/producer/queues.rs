@@ -198,11 +198,11 @@ impl Queues {
         self.topics.iter_mut().flatten().for_each(|queue| queue.acknowledged = None);
     }
 
-    /// The partitions that have records waiting, with the bytes of those.
-    pub(super) fn waiting(&self) -> impl Iterator<Item = (PartitionId, usize)> {
-        self.with_sealed.iter().filter_map(|&partition| {
-            let batches = self.get(partition)?.sealed.iter();
-            Some((partition, batches.map(|batch| batch.contents.bytes).sum()))
+    /// Of all batches.
+    pub(super) fn contents(&self) -> impl Iterator<Item = (PartitionId, Backlog)> {
+        let queues = self.with_sealed.iter().filter_map(|&it| Some((it, self.get(it)?)));
+        queues.flat_map(|(partition, queue)| {
+            queue.sealed.iter().map(move |it| (partition, it.contents))
         })
     }
 
@@ -295,7 +295,7 @@ mod tests {
                 }
             }
             prop_assert_eq!(log, Vec::from_iter((0..36).step_by(3)));
-            prop_assert_eq!((queues.sealed_bytes, queues.waiting().count()), (0, 0));
+            prop_assert_eq!((queues.sealed_bytes, queues.contents().count()), (0, 0));
         }
     }
 }

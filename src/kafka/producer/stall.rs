@@ -1,6 +1,6 @@
 //! Explains why Kafka keeps a writer waiting.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::batches::{Backlog, PartitionId};
 use super::coordinator::Coordinator;
 use super::directory::Directory;
+use super::lanes::Lanes;
 use super::queues::Queues;
 use super::settings::WriterSettings;
 use super::shipper::{LeaderLink, Shipper};
@@ -32,7 +33,7 @@ struct Contact {
 
 pub(super) fn explain(
     settings: &WriterSettings,
-    queues: &Queues,
+    (lanes, queues): (&Lanes, &Queues),
     directory: &Directory,
     shipper: &Shipper,
     coordinator: &Coordinator,
@@ -40,17 +41,21 @@ pub(super) fn explain(
 ) -> Fault {
     let (kafka, brokers) = (&settings.kafka, &settings.cluster.brokers);
     let mut what = format!("Kafka at {brokers} has stalled for {waited:.1?}");
-    let fullest =
-        queues.waiting().max_by_key(|&((topic, _), bytes)| (!directory.is_state(topic), bytes));
-    let fullest = fullest.map(|(partition, _)| partition);
+    let (open, mut all, mut waiting) = (lanes.contents(), Backlog::default(), BTreeMap::new());
+    for (partition, contents) in queues.contents().chain(open.iter().copied()) {
+        all.join(contents);
+        *waiting.entry(partition).or_default() += contents.bytes;
+    }
+    let fullest = waiting.iter().max_by_key(|&(it, bytes)| (!directory.is_state(it.0), bytes));
+    let fullest = fullest.map(|(partition, _)| *partition);
     if let Some((topic, partition)) = fullest {
         let topic = directory.name(topic).as_str();
         let _ = write!(what, " on topic {topic} partition {partition}");
     }
-    let contacts = contacts(fullest, queues, directory, shipper, coordinator);
+    let contacts = contacts(fullest, &waiting, directory, shipper, coordinator);
     let culprit = contacts.iter().min_by_key(|contact| rank(contact));
     let _ = write!(what, ": {}", state(culprit, brokers));
-    let Backlog { records, bytes, largest } = queues.backlog;
+    let Backlog { records, bytes, largest } = all;
     if let Some(average) = bytes.checked_div(records) {
         let [bytes, average, largest] = [bytes, average, largest].map(|it| HumanBytes(it as u64));
         let _ = write!(
@@ -58,9 +63,13 @@ pub(super) fn explain(
             "\n  queue: {records} records, {bytes}; record size {average} on average, {largest} at most"
         );
     }
-    if let Some(note) =
-        fullest.and_then(|(topic, _)| imbalance(&queues.loads(topic, directory.partitions(topic))))
-    {
+    let loads = fullest.map(|(topic, _)| {
+        let mut loads = queues.loads(topic, directory.partitions(topic));
+        let open = open.iter().filter(|(partition, _)| partition.0 == topic);
+        open.for_each(|(partition, contents)| loads[partition.1] += contents.bytes as u64);
+        loads
+    });
+    if let Some(note) = loads.as_deref().and_then(imbalance) {
         let _ = write!(what, "\n  load: {note}");
     }
     // A writer of markers has none of these.
@@ -101,13 +110,13 @@ pub(super) fn explain(
 /// The likeliest cause first. `fullest` is the partition with the most bytes waiting.
 fn contacts(
     fullest: Option<PartitionId>,
-    queues: &Queues,
+    waiting: &BTreeMap<PartitionId, usize>,
     directory: &Directory,
     shipper: &Shipper,
     coordinator: &Coordinator,
 ) -> Vec<Contact> {
     let leader = fullest.and_then(|partition| directory.leader(partition));
-    let awaited = queues.waiting().filter_map(|(partition, _)| directory.leader(partition));
+    let awaited = waiting.keys().filter_map(|&partition| directory.leader(partition));
     let awaited = BTreeSet::from_iter(awaited.map(|(id, _)| id));
     let routes = shipper.routes.iter().filter(|(id, _)| awaited.contains(id));
     let (first, others): (Vec<_>, Vec<_>) =

@@ -419,8 +419,8 @@ impl Writer {
     }
 
     fn stall(&self, waited: Duration) -> Fault {
-        let Self { settings, queues, directory, shipper, coordinator, .. } = self;
-        stall::explain(settings, queues, directory, shipper, coordinator, waited)
+        let Self { settings, lanes, queues, directory, shipper, coordinator, .. } = self;
+        stall::explain(settings, (lanes, queues), directory, shipper, coordinator, waited)
     }
 
     fn timestamp(&mut self) -> i64 {
