@@ -83,7 +83,7 @@ fn backlog(
     });
     bench.mysql.sql(&format!("DROP DATABASE {database}; FLUSH BINARY LOGS"));
     // The runs of one workload fill up to ten gigabytes.
-    bench.kafka.topics(&prefix).iter().for_each(|topic| bench.kafka.delete_topic(topic));
+    measure::delete_topics(&bench.kafka, &prefix);
 }
 
 /// The first round warms the broker up, and each round begins with another build.
@@ -120,5 +120,5 @@ fn catch_up(build: &Path, pipeline: &Pipeline) -> Usage {
     command
         .args(usual.get_args())
         .envs(usual.get_envs().filter_map(|(name, it)| Some((name, it?))));
-    measure::to_its_end(command)
+    measure::to_its_end(pipeline, command, |_| ())
 }

@@ -10,12 +10,14 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use tokio::runtime::Runtime;
 
+use crate::Bench;
 use crate::measure::{self, Gauge, Usage};
-use crate::support::{Kafka, Mysql, Position, Record, unique};
+use crate::support::{Mysql, Position, Record, unique};
 
 /// Sends ready records from memory through librdkafka, idempotently and with binwake's batch size
 /// and compression, but in no transaction.
-pub(crate) fn produce(kafka: &Kafka, records: &[Record]) -> Usage {
+pub(crate) fn produce(bench: &Bench, records: &[Record]) -> Usage {
+    let kafka = &bench.kafka;
     let mut copies = HashMap::new();
     for record in records {
         copies.entry(record.topic.as_str()).or_insert_with(|| unique("bare"));
@@ -53,7 +55,7 @@ pub(crate) fn produce(kafka: &Kafka, records: &[Record]) -> Usage {
     // Connecting and getting a producer id are start-up.
     assert!(send(ready[0].0, ready[0].1));
     drain();
-    let usage = measure::in_process(|| {
+    let usage = measure::in_process(&bench.servers(), || {
         for (topic, record) in &ready[1..] {
             while !send(topic, record) {
                 std::thread::sleep(Duration::from_millis(1));
@@ -82,10 +84,10 @@ fn connect(mysql: &Mysql) -> (Runtime, Conn) {
 }
 
 /// Selects a table of ids from 0 to `rows`, with one query for each core, and looks at nothing.
-pub(crate) fn select(mysql: &Mysql, table: &str, rows: u64) -> Usage {
+pub(crate) fn select(bench: &Bench, table: &str, rows: u64) -> Usage {
     let cores = std::thread::available_parallelism().unwrap().get() as u64;
     let share = rows.div_ceil(cores);
-    let readers = Vec::from_iter((0..cores).map(|core| (core * share, connect(mysql))));
+    let readers = Vec::from_iter((0..cores).map(|core| (core * share, connect(&bench.mysql))));
     let read = |(first, (runtime, mut connection)): (u64, (Runtime, Conn))| {
         let query = format!("SELECT * FROM {table} WHERE id >= {first} AND id < {first} + {share}");
         runtime.block_on(async {
@@ -96,7 +98,7 @@ pub(crate) fn select(mysql: &Mysql, table: &str, rows: u64) -> Usage {
             count
         })
     };
-    measure::in_process(|| {
+    measure::in_process(&bench.servers(), || {
         std::thread::scope(|scope| {
             let threads = Vec::from_iter(readers.into_iter().map(|it| scope.spawn(|| read(it))));
             threads.into_iter().map(|thread| thread.join().unwrap()).sum::<u64>()
@@ -105,13 +107,13 @@ pub(crate) fn select(mysql: &Mysql, table: &str, rows: u64) -> Usage {
 }
 
 /// Reads the binlog to its end, and looks at nothing.
-pub(crate) fn receive(mysql: &Mysql, from: &Position) -> Usage {
-    let (runtime, connection) = connect(mysql);
+pub(crate) fn receive(bench: &Bench, from: &Position) -> Usage {
+    let (runtime, connection) = connect(&bench.mysql);
     let request = BinlogStreamRequest::new(0)
         .with_non_blocking()
         .with_filename(from.file.as_bytes())
         .with_pos(from.offset);
-    measure::in_process(|| {
+    measure::in_process(&bench.servers(), || {
         runtime.block_on(async {
             let mut events = connection.get_binlog_stream(request).await.unwrap();
             while let Some(event) = events.next().await {

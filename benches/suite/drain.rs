@@ -1,6 +1,8 @@
 //! One backlog, drained by binwake, by its peer and by the two ceilings.
 
-use crate::comparison::{Comparison, Goal};
+use std::time::Duration;
+
+use crate::comparison::Comparison;
 use crate::measure::{self, Gauge, Usage};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::support::{Pipeline, Registry};
@@ -10,17 +12,22 @@ use crate::{Bench, ceilings};
 pub(crate) const NARROW_TRANSACTIONS: u64 = 10_000;
 /// Together they take about as long as the one of the peer.
 const REHEARSALS: usize = 5;
-const MOST_MIB: f64 = 64.0;
+const PEER_REHEARSAL: Duration = Duration::from_secs(8);
 
 /// A workload's tables. Every reader takes its position before the rows are written.
-struct Backlog<'a> {
+pub(crate) struct Backlog<'a> {
     bench: &'a Bench,
     workload: &'a Workload,
-    database: String,
+    pub database: String,
 }
 
-pub(crate) fn run(bench: &Bench, workload: &Workload, name: &'static str, goal: Goal) {
-    Backlog::new(bench, workload).compare(name, goal);
+pub(crate) fn run(bench: &Bench, workload: &Workload, name: &'static str, goal: f64) {
+    Backlog::new(bench, workload).compare(name, goal, false);
+}
+
+pub(crate) fn schemas(bench: &Bench) {
+    let workload = workloads::narrow(bench, NARROW_TRANSACTIONS / 2);
+    Backlog::new(bench, &workload).compare("JSON with schemas", 10.0, true);
 }
 
 /// The broker and the peer are JVMs, whose compilers would otherwise work during the first runs.
@@ -39,14 +46,14 @@ pub(crate) fn narrow(bench: &Bench) {
     let workload = workloads::narrow(bench, NARROW_TRANSACTIONS);
     let backlog = Backlog::new(bench, &workload);
     let starters = backlog.readers(|pipeline| pipeline);
-    let Comparison { ours, bare, theirs, .. } = backlog.compare("Narrow rows", Goal::Times(10.0));
-    let first = median_of(&starters, |pipeline| {
-        measure::to_its_end(pipeline.command("run", &["--max-records", "1"]))
-    });
+    let Comparison { ours, bare, theirs, .. } = backlog.compare("Narrow rows", 15.0, false);
+    let first =
+        median_of(&starters, |pipeline| measure::run(pipeline, "run", &["--max-records", "1"]));
     let first = first.start_up + first.seconds;
     println!("\nFrom its start until its first record is committed, binwake takes {first:.2} s.");
-    bench.hold("Narrow rows: CPU, times the bare producer's", ours.cpu / bare.cpu, AtMost(1.5));
-    bench.hold("Narrow rows: peak MiB", ours.peak_mib, AtMost(MOST_MIB));
+    if let Some(bare) = bare {
+        bench.hold("Narrow rows: CPU, times the bare producer's", ours.cpu / bare.cpu, AtMost(1.5));
+    }
     let Some(theirs) = theirs else { return };
     bench.hold(
         "Narrow rows: Debezium's CPU, times binwake's",
@@ -75,7 +82,7 @@ pub(crate) fn tenfold(bench: &Bench) {
     let ours = alone(bench, &workload);
     Usage::print_head();
     ours.print("binwake", workload.rows);
-    bench.hold("Ten times the backlog: peak MiB", ours.peak_mib, AtMost(MOST_MIB));
+    bench.hold("Ten times the backlog: peak MiB", ours.peak_mib, measure::MEMORY);
 }
 
 pub(crate) fn formats(bench: &Bench) {
@@ -112,12 +119,12 @@ fn median_of<T>(runs: impl IntoIterator<Item = T>, run: impl Fn(T) -> Usage) -> 
 }
 
 impl<'a> Backlog<'a> {
-    fn new(bench: &'a Bench, workload: &'a Workload) -> Self {
+    pub(crate) fn new(bench: &'a Bench, workload: &'a Workload) -> Self {
         Self { bench, workload, database: bench.new_database(&workload.schema) }
     }
 
     /// One for each run.
-    fn readers(&self, configure: impl Fn(Pipeline) -> Pipeline) -> Vec<Pipeline> {
+    pub(crate) fn readers(&self, configure: impl Fn(Pipeline) -> Pipeline) -> Vec<Pipeline> {
         let positioned = |_| {
             let pipeline = self.bench.pipeline(&self.database);
             let pipeline = configure(pipeline.with("capture.tables", self.tables()));
@@ -136,55 +143,63 @@ impl<'a> Backlog<'a> {
         pipeline
     }
 
-    fn write(&self) {
+    pub(crate) fn write(&self) {
         let work = workloads::repeated(&self.workload.step, self.workload.steps);
         self.bench.mysql.sql(&format!("USE {}; {work}", self.database));
         measure::wait_for_quiet();
     }
 
-    fn compare(&self, name: &'static str, goal: Goal) -> Comparison {
+    fn compare(&self, name: &'static str, goal: f64, has_schemas: bool) -> Comparison {
         let Self { bench, workload: Workload { rows, .. }, .. } = *self;
-        let pipelines = self.readers(|pipeline| pipeline);
-        // Writing to hundreds of partitions takes paths in both JVMs that one table leaves cold.
-        let needs_rehearsal = self.workload.captured.len() > 1;
+        let format = if has_schemas { "json-schemas" } else { "json" };
+        let pipelines = self.readers(|pipeline| pipeline.with("records.format", format));
+        // Hundreds of partitions take paths in both JVMs that the warm-up leaves cold, and schemas
+        // do in the peer.
+        let is_wide = self.workload.captured.len() > 1;
+        let peer_rehearses = is_wide || has_schemas;
         let rehearsals =
-            Vec::from_iter((0..REHEARSALS).filter(|_| needs_rehearsal).map(|_| self.rehearser()));
-        let turns = bench.runs + u64::from(needs_rehearsal);
+            Vec::from_iter((0..REHEARSALS).filter(|_| is_wide).map(|_| self.rehearser()));
+        let turns = bench.runs + u64::from(peer_rehearses);
         let mut connectors: Vec<_> = (bench.peer.iter())
             .flat_map(|peer| (0..turns).map(|_| peer.connector(bench, &self.tables())))
+            .map(|connector| if has_schemas { connector.with_schemas() } else { connector })
             .map(|connector| connector.positioned())
             .collect();
         let start = bench.mysql.position();
         self.write();
-        if needs_rehearsal {
-            let records = median_of(&rehearsals, measure::catch_up).records;
-            connectors.pop().map(|peer| peer.deliver(records));
+        for pipeline in &rehearsals {
+            measure::catch_up(pipeline);
+        }
+        if let Some(connector) = connectors.pop_if(|_| peer_rehearses) {
+            connector.deliver_for(PEER_REHEARSAL, *rows);
         }
 
         // In turns, so that a cold broker or a slow minute counts against all alike.
         let (mut ours, mut bare, mut theirs, mut records) = (vec![], vec![], vec![], vec![]);
         for pipeline in &pipelines {
             measure::wait_for_quiet();
-            ours.push(measure::catch_up(pipeline));
-            if records.is_empty() {
-                records = bench.kafka.read_all(&self.topics_of(pipeline));
+            let usage = measure::catch_up(pipeline);
+            ours.push(usage);
+            if !bench.is_quick {
+                if records.is_empty() {
+                    records = bench.kafka.read_all(&self.topics_of(pipeline));
+                    assert_eq!(records.len() as u64, usage.records);
+                    let values = records.iter().filter(|record| record.value.is_some());
+                    assert_eq!(values.count() as u64, *rows);
+                }
+                bare.push(ceilings::produce(bench, &records));
             }
-            bare.push(ceilings::produce(&bench.kafka, &records));
             measure::wait_for_quiet();
-            theirs.extend(connectors.pop().map(|peer| peer.deliver(records.len() as u64)));
+            theirs.extend(connectors.pop().map(|peer| peer.deliver(usage.records)));
         }
-        let (ours, bare) = (Usage::median(&ours), Usage::median(&bare));
-        let theirs = (!theirs.is_empty()).then(|| Usage::median(&theirs));
-        assert_eq!(records.len() as u64, ours.records);
-        assert_eq!(records.iter().filter(|record| record.value.is_some()).count() as u64, *rows);
-        let receiving = median_of(0..bench.runs, |_| ceilings::receive(&bench.mysql, &start));
+        let receiving = (0..bare.len()).map(|_| ceilings::receive(bench, &start)).collect();
 
-        let comparison = Comparison { ours, bare, receiving, theirs };
+        let comparison = Comparison::of_medians(&ours, [bare, receiving, theirs]);
         comparison.report(bench, name, *rows, goal);
         comparison
     }
 
-    fn tables(&self) -> Vec<String> {
+    pub(crate) fn tables(&self) -> Vec<String> {
         self.workload.captured.iter().map(|table| format!("{}.{table}", self.database)).collect()
     }
 

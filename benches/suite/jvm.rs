@@ -16,7 +16,7 @@ pub(crate) fn compiling_seconds(jvms: &[u32]) -> f64 {
 /// Returns once the compilers have little left to do under the present load, or after `longest`.
 pub(crate) fn wait_for_compilers(jvms: &[u32], longest: Duration) {
     let began = Instant::now();
-    while began.elapsed() + LOOK <= longest {
+    while began.elapsed() < longest {
         let before = compiling_seconds(jvms);
         std::thread::sleep(LOOK);
         if compiling_seconds(jvms) - before < LOOK.as_secs_f64() * SETTLED {

@@ -12,11 +12,11 @@ const IDLE: Duration = Duration::from_secs(10);
 pub(crate) fn busy(bench: &Bench) {
     let load = Load { per_second: BUSY, stretches: 3, longest_warm_up: bench.warm_up };
     let (ours, process) = load.on_binwake(bench, "binwake", |pipeline| pipeline);
-    let idle = (!bench.is_alone).then(|| measure::percent_of_a_core(process.id(), IDLE));
+    let idle = (!bench.is_quick).then(|| measure::percent_of_a_core(process.id(), IDLE));
     drop(process);
     let theirs = load.on_the_peer(bench, |connector| connector);
     // What the servers and the machine take, with no transaction to wait for.
-    let floor = (!bench.is_alone).then(|| {
+    let floor = (!bench.is_quick).then(|| {
         let name = "the floor: binwake without transactions";
         let load = Load { stretches: 1, ..load };
         load.on_binwake(bench, name, |it| it.with("kafka.delivery", "at-least-once")).0
@@ -42,10 +42,11 @@ pub(crate) fn trickle(bench: &Bench) {
 }
 
 fn hold_the_cost(bench: &Bench, name: &str, load: Load, ours: &Figures, theirs: &[Figures]) {
-    let what = format!("{name}: the broker's CPU time");
-    hold_against(bench, &what, ours, theirs, |it| it.broker.cpu, AtMost(1.0));
-    let what = format!("{name}: bytes of log");
-    hold_against(bench, &what, ours, theirs, |it| it.broker.bytes() as f64, AtMost(1.0));
+    let what = format!("{name}: the broker's CPU time for each row");
+    hold_against(bench, &what, ours, theirs, |it| it.broker.cpu / it.rows as f64, AtMost(1.0));
+    let what = format!("{name}: bytes of log for each row");
+    let bytes = |it: &Figures| it.broker.bytes() as f64 / it.rows as f64;
+    hold_against(bench, &what, ours, theirs, bytes, AtMost(1.0));
     let rates = [ours].into_iter().chain(theirs).map(|it| it.rows as f64 / it.seconds);
     let what = format!("{name}: rows written each second, at least");
     let least = f64::from(load.per_second * 39) / 40.0;
@@ -66,7 +67,7 @@ pub(crate) fn hold_against(
     }
 }
 
-pub(crate) fn print<'a>(sides: impl Iterator<Item = &'a Figures> + Clone) {
+fn print<'a>(sides: impl Iterator<Item = &'a Figures> + Clone) {
     println!(
         "| | rows/s | p50 ms | p99 ms | worst p99 ms | cores busy | seconds of warm-up |\n\
          |---|--:|--:|--:|--:|--:|--:|"

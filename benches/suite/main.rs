@@ -7,6 +7,9 @@ mod burst;
 mod cascades;
 mod ceilings;
 mod comparison;
+mod cores;
+mod discard;
+mod distance;
 mod drain;
 mod jvm;
 mod latency;
@@ -21,6 +24,7 @@ mod steady;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest of it")]
 #[path = "../../tests/integration/support/mod.rs"]
 mod support;
+mod tenants;
 mod workloads;
 
 use std::cell::LazyCell;
@@ -32,7 +36,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
 
-use comparison::Goal;
+use measure::Servers;
 use peer::Peer;
 use report::{Report, Target};
 use support::{Kafka, Mysql, Pipeline};
@@ -42,6 +46,8 @@ use support::{Kafka, Mysql, Pipeline};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const PARTITIONS: i32 = 6;
+/// Otherwise a deleted topic costs whoever is measured a minute later.
+const PROMPT_DELETION: &str = "log.segment.delete.delay.ms=0";
 
 #[derive(Parser)]
 struct Args {
@@ -50,16 +56,19 @@ struct Args {
     /// Measure Debezium on Kafka Connect too
     #[arg(long)]
     peer: bool,
-    /// Leave out the ceilings, the floor of the latency and the idle time, for a quick look
-    #[arg(long, conflicts_with = "peer")]
-    alone: bool,
+    /// Leave out the two ceilings of each workload, and the floor and the idle time of the latency
+    #[arg(long, conflicts_with = "chart")]
+    quick: bool,
+    /// The distances to measure at. The targets and the peer need 30
+    #[arg(long, value_name = "MS", value_delimiter = ',', default_value = "2,30,80")]
+    round_trips: Vec<u64>,
     /// The longest warm-up before a latency is measured. It ends once the JVMs compile little
     #[arg(long, value_name = "SECONDS", default_value = "40")]
     warm_up: u64,
     /// Runs of each measurement, whose median is reported
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u64).range(1..))]
     runs: u64,
-    /// Multiplies the number of rows
+    /// Multiplies the number of rows, and that of tables or pipelines where they are the load
     #[arg(long, default_value = "1")]
     scale: f64,
     /// With --peer, draws the rates into this SVG file
@@ -81,6 +90,8 @@ enum Benchmark {
     Tenfold,
     /// That backlog as plain JSON, as JSON with schemas, as Avro, and through a usual chain of steps
     Formats,
+    /// Half that backlog as JSON with schemas, beside the peer's with schemas
+    Schemas,
     /// 200,000 transactions of one row
     Single,
     /// 40 mixed columns, mostly updates
@@ -105,14 +116,22 @@ enum Benchmark {
     Latency,
     /// The same at 50 transactions a second
     Trickle,
+    /// A backlog into distant brokers, and a backlog and a snapshot from a distant MySQL
+    Distance,
+    /// From commit to consumer at 200 transactions a second, with either server distant
+    DistanceLatency,
+    /// A first start beside 300 tables, and a snapshot of 300 small ones, with either server distant
+    DistanceStart,
+    /// Each thread's CPU time, and one and two threads into a sink that discards
+    Cores,
     /// 15,000 tables, and 100,000 tables created and dropped
     Catalog,
     /// A restart after 1M commits
     Commits,
     /// Three workers under writes, of which one is killed and one is stopped
     Takeover,
-    /// 100 idle pipelines in one process
-    IdlePipelines,
+    /// 1,000 pipelines of one database each, in one process
+    ManyPipelines,
 }
 
 /// What every benchmark works with.
@@ -122,22 +141,24 @@ struct Bench {
     peer: Option<Peer>,
     runs: u64,
     scale: f64,
-    is_alone: bool,
+    is_quick: bool,
+    round_trips: Vec<u64>,
     warm_up: Duration,
     report: Arc<Mutex<Report>>,
     family: OnceLock<cascades::Family>,
 }
 
 impl Bench {
-    /// With a broker of its own, which `scripts/stack start` gets these options for.
-    fn new(args: &Args, report: &Arc<Mutex<Report>>, mysql: &Mysql, broker: &[&str]) -> Self {
+    /// With a broker of its own, whose JVM this option of `scripts/stack start` sets up.
+    fn new(args: &Args, report: &Arc<Mutex<Report>>, mysql: &Mysql, jvm: &str) -> Self {
         Self {
             mysql: mysql.clone(),
-            kafka: Kafka::private(broker),
+            kafka: Kafka::private(&[jvm, "--", PROMPT_DELETION]),
             peer: None,
             runs: args.runs,
             scale: args.scale,
-            is_alone: args.alone,
+            is_quick: args.quick,
+            round_trips: args.round_trips.clone(),
             warm_up: Duration::from_secs(args.warm_up),
             report: Arc::clone(report),
             family: OnceLock::new(),
@@ -146,6 +167,10 @@ impl Bench {
 
     fn hold(&self, what: &str, figure: f64, target: Target) {
         self.report.lock().unwrap().hold(what, figure, target);
+    }
+
+    fn servers(&self) -> Servers {
+        Servers::of(&self.mysql, &self.kafka)
     }
 
     fn scaled(&self, count: u64) -> u64 {
@@ -166,16 +191,25 @@ impl Bench {
     }
 }
 
+fn start_mysql(settings: &[&str]) -> Mysql {
+    let mysql = Mysql::private("mysql-8.4", &[&["--"], settings].concat());
+    mysql.sql(workloads::NUMBERS);
+    mysql
+}
+
 fn main() -> ExitCode {
     let (args, report) = (Args::parse(), Arc::<Mutex<Report>>::default());
-    let mysql = Mysql::private(
-        "mysql-8.4",
-        &["--", "--innodb-buffer-pool-size=4G", "--innodb-redo-log-capacity=2G"],
-    );
-    mysql.sql(workloads::NUMBERS);
+    let mysql = LazyCell::new(|| {
+        start_mysql(&["--innodb-buffer-pool-size=4G", "--innodb-redo-log-capacity=2G"])
+    });
+    // For what leaves thousands of tables or partitions behind. The limit is MySQL's default.
+    let apart = || {
+        let mysql = start_mysql(&["--innodb-buffer-pool-size=1G", "--max-connections=151"]);
+        Bench::new(&args, &report, &mysql, "--full-jit")
+    };
     // Each broker starts, with its peer, when a benchmark first needs it.
     let bench = LazyCell::new(|| {
-        let mut bench = Bench::new(&args, &report, &mysql, &["--full-jit"]);
+        let mut bench = Bench::new(&args, &report, &mysql, "--full-jit");
         bench.peer = args.peer.then(|| Peer::start(&bench.kafka, false));
         if args.peer {
             drain::warm_up(&bench);
@@ -183,7 +217,7 @@ fn main() -> ExitCode {
         bench
     });
     let low_pause = LazyCell::new(|| {
-        let mut bench = Bench::new(&args, &report, &mysql, &["--low-pause"]);
+        let mut bench = Bench::new(&args, &report, &mysql, "--low-pause");
         bench.peer = args.peer.then(|| Peer::start(&bench.kafka, true));
         bench
     });
@@ -191,21 +225,13 @@ fn main() -> ExitCode {
         Benchmark::Narrow => drain::narrow(&bench),
         Benchmark::Tenfold => drain::tenfold(&bench),
         Benchmark::Formats => drain::formats(&bench),
-        Benchmark::Single => drain::run(
-            &bench,
-            &workloads::single(&bench),
-            "Single-row transactions",
-            Goal::Times(8.0),
-        ),
-        Benchmark::Mixed => {
-            drain::run(&bench, &workloads::mixed(&bench), "40 mixed columns", Goal::Times(8.0))
+        Benchmark::Schemas => drain::schemas(&bench),
+        Benchmark::Single => {
+            drain::run(&bench, &workloads::single(&bench), "Single-row transactions", 15.0)
         }
-        Benchmark::Large => {
-            drain::run(&bench, &workloads::large(&bench), "36 kB rows", Goal::TimesOrBare(2.0))
-        }
-        Benchmark::Tables => {
-            drain::run(&bench, &workloads::tables(&bench), "1,000 tables", Goal::Times(8.0))
-        }
+        Benchmark::Mixed => drain::run(&bench, &workloads::mixed(&bench), "40 mixed columns", 12.0),
+        Benchmark::Large => drain::run(&bench, &workloads::large(&bench), "36 kB rows", 3.5),
+        Benchmark::Tables => drain::run(&bench, &workloads::tables(&bench), "1,000 tables", 8.0),
         Benchmark::Burst => burst::run(&bench),
         Benchmark::Snapshot => snapshot::growth(&bench),
         Benchmark::SnapshotPeer => snapshot::beside_the_peer(&bench),
@@ -214,10 +240,14 @@ fn main() -> ExitCode {
         Benchmark::Repair => repairs::run(&bench),
         Benchmark::Latency => latency::busy(&low_pause),
         Benchmark::Trickle => latency::trickle(&low_pause),
+        Benchmark::Distance => distance::rates(&bench),
+        Benchmark::DistanceLatency => distance::delays(&low_pause),
+        Benchmark::DistanceStart => distance::starts(&apart()),
+        Benchmark::Cores => cores::run(&bench),
         Benchmark::Catalog => scale::catalog(&bench),
         Benchmark::Commits => scale::commits(&bench),
         Benchmark::Takeover => service::takeover(&bench),
-        Benchmark::IdlePipelines => service::idle_pipelines(&bench),
+        Benchmark::ManyPipelines => tenants::run(&apart()),
     };
 
     let chosen =

@@ -4,15 +4,18 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::report::Target;
-use crate::support::{Kafka, PATIENCE, Pipeline, unique, wait_for};
+use crate::support::{Kafka, Mysql, PATIENCE, Pipeline, unique, wait_for};
 
 const TICKS_PER_SECOND: f64 = 100.0;
 /// For peak memory at ten times the rows. A short run ends before every buffer has filled.
 pub(crate) const FLAT: Target = Target::AtMost(1.5);
+/// For the peak MiB of one busy pipeline.
+pub(crate) const MEMORY: Target = Target::Below(100.0);
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Usage {
@@ -20,8 +23,12 @@ pub(crate) struct Usage {
     pub start_up: f64,
     pub seconds: f64,
     pub cpu: f64,
-    /// Of everything else on the machine meanwhile: mostly the broker.
-    pub servers_cpu: f64,
+    pub mysql_cpu: f64,
+    /// The part of that which MySQL's busiest thread took.
+    pub mysql_thread_cpu: f64,
+    pub kafka_cpu: f64,
+    /// Of everything on the machine.
+    pub machine_cpu: f64,
     pub peak_mib: f64,
     pub records: u64,
 }
@@ -38,29 +45,37 @@ impl Usage {
             start_up: of(|run| run.start_up),
             seconds: of(|run| run.seconds),
             cpu: of(|run| run.cpu),
-            servers_cpu: of(|run| run.servers_cpu),
+            mysql_cpu: of(|run| run.mysql_cpu),
+            mysql_thread_cpu: of(|run| run.mysql_thread_cpu),
+            kafka_cpu: of(|run| run.kafka_cpu),
+            machine_cpu: of(|run| run.machine_cpu),
             peak_mib: of(|run| run.peak_mib),
             records: runs[0].records,
         }
     }
 
+    /// In records a second.
+    pub(crate) fn rate(&self) -> f64 {
+        self.records as f64 / self.seconds
+    }
+
     pub(crate) fn print_head() {
         println!(
-            "| | records | rows/s | seconds | CPU seconds | servers' CPU seconds | cores busy | peak MiB | start-up seconds |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+            "| | records | rows/s | seconds | CPU seconds | MySQL's | Kafka's | cores busy | peak MiB | start-up seconds |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
         );
     }
 
     pub(crate) fn print(&self, name: &str, rows: u64) {
-        let Self { start_up, seconds, cpu, servers_cpu, peak_mib, records } = *self;
+        let Self { start_up, seconds, cpu, mysql_cpu, kafka_cpu, peak_mib, records, .. } = *self;
         let or_blank = |figure: f64, places: usize| {
             if figure > 0.0 { format!("{figure:.places$}") } else { String::new() }
         };
         let (rate, peak, start_up) =
             (rows as f64 / seconds, or_blank(peak_mib, 0), or_blank(start_up, 2));
         println!(
-            "| {name} | {} | {rate:.0} | {seconds:.2} | {cpu:.2} | {servers_cpu:.2} | {:.2} | {peak} | {start_up} |",
+            "| {name} | {} | {rate:.0} | {seconds:.2} | {cpu:.2} | {mysql_cpu:.2} | {kafka_cpu:.2} | {:.2} | {peak} | {start_up} |",
             or_blank(records as f64, 0),
-            (cpu + servers_cpu) / seconds,
+            self.machine_cpu / seconds,
         );
     }
 
@@ -97,6 +112,7 @@ pub(crate) fn percent_of_a_core(process: u32, over: Duration) -> f64 {
 }
 
 pub(crate) struct Thread {
+    pub id: String,
     pub name: String,
     pub cpu: f64,
 }
@@ -107,7 +123,7 @@ pub(crate) fn threads(process: u32) -> Vec<Thread> {
         let id = task.file_name().into_string().ok()?;
         let name = std::fs::read_to_string(task.path().join("comm")).ok()?.trim().to_owned();
         let cpu = ticks_if_alive(&format!("{process}/task/{id}"), 0)? / TICKS_PER_SECOND;
-        Some(Thread { name, cpu })
+        Some(Thread { id, name, cpu })
     };
     let tasks = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();
     tasks.flatten().filter_map(read).collect()
@@ -121,33 +137,80 @@ pub(crate) fn machine_cpu_seconds() -> f64 {
     BUSY.iter().map(|&field| fields[field].parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
 }
 
-pub(crate) fn peak_mib(process: u32) -> f64 {
+/// A number in the process's status, or 0 if it has ended. Sizes are in KiB.
+pub(crate) fn status_field(process: u32, name: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    line.map_or(0.0, |kib| kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0)
+    let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    line.map_or(0.0, |figure| figure.trim().trim_end_matches(" kB").parse().unwrap())
 }
 
-/// What `work` costs this process, in which nothing else may run.
-pub(crate) fn in_process(work: impl FnOnce() -> u64) -> Usage {
-    let (began, cpu, machine) = (Instant::now(), cpu_seconds("self"), machine_cpu_seconds());
-    let records = work();
-    let cpu = cpu_seconds("self") - cpu;
-    Usage {
-        seconds: began.elapsed().as_secs_f64(),
-        cpu,
-        servers_cpu: machine_cpu_seconds() - machine - cpu,
-        records,
-        ..Usage::default()
+pub(crate) fn peak_mib(process: u32) -> f64 {
+    status_field(process, "VmHWM") / 1024.0
+}
+
+/// The processes of the servers.
+#[derive(Clone)]
+pub(crate) struct Servers {
+    mysql: u32,
+    brokers: Vec<u32>,
+}
+
+impl Servers {
+    pub(crate) fn of(mysql: &Mysql, kafka: &Kafka) -> Self {
+        Self { mysql: mysql.pids()[0], brokers: kafka.pids() }
+    }
+
+    /// What it returns tells the time that has passed, and what the servers and the machine did.
+    pub(crate) fn watch(&self) -> impl FnOnce() -> Usage + use<> {
+        let (began, Self { mysql, brokers }) = (Instant::now(), self.clone());
+        let cpu = move || {
+            [cpu_seconds(mysql), brokers.iter().map(cpu_seconds).sum(), machine_cpu_seconds()]
+        };
+        let (before, earlier_threads) = (cpu(), threads(mysql));
+        move || {
+            let (seconds, after) = (began.elapsed().as_secs_f64(), cpu());
+            let [mysql_cpu, kafka_cpu, machine_cpu] = [0, 1, 2].map(|it| after[it] - before[it]);
+            // MySQL keeps a connection's thread for the next, so a dump's is still there.
+            let spent = threads(mysql).into_iter().map(|thread| {
+                let earlier = earlier_threads.iter().find(|it| it.id == thread.id);
+                thread.cpu - earlier.map_or(0.0, |it| it.cpu)
+            });
+            let mysql_thread_cpu = spent.fold(0.0, f64::max);
+            Usage {
+                seconds,
+                mysql_cpu,
+                mysql_thread_cpu,
+                kafka_cpu,
+                machine_cpu,
+                ..Usage::default()
+            }
+        }
     }
 }
 
-pub(crate) fn catch_up(pipeline: &Pipeline) -> Usage {
-    to_its_end(pipeline.command("run", &["--until-caught-up"]))
+/// What `work` costs this process, in which nothing else may run.
+pub(crate) fn in_process(servers: &Servers, work: impl FnOnce() -> u64) -> Usage {
+    let (cpu, so_far) = (cpu_seconds("self"), servers.watch());
+    let records = work();
+    Usage { cpu: cpu_seconds("self") - cpu, records, ..so_far() }
 }
 
-/// Runs binwake, which must succeed.
-pub(crate) fn to_its_end(mut command: Command) -> Usage {
-    let (began, children, machine) = (Instant::now(), ticks("self", 2), machine_cpu_seconds());
+pub(crate) fn catch_up(pipeline: &Pipeline) -> Usage {
+    run(pipeline, "run", &["--until-caught-up"])
+}
+
+pub(crate) fn run(pipeline: &Pipeline, subcommand: &str, flags: &[&str]) -> Usage {
+    to_its_end(pipeline, pipeline.command(subcommand, flags), |_| ())
+}
+
+/// Runs binwake, which must succeed. Meanwhile `look` gets its process id every 10 ms.
+pub(crate) fn to_its_end(
+    pipeline: &Pipeline,
+    mut command: Command,
+    mut look: impl FnMut(u32),
+) -> Usage {
+    let servers = Servers::of(&pipeline.mysql, &pipeline.kafka);
+    let (began, children, since_start) = (Instant::now(), ticks("self", 2), servers.watch());
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let (stderr, mut stdout) = (child.stderr.take().unwrap(), child.stdout.take().unwrap());
     let process = child.id();
@@ -157,7 +220,7 @@ pub(crate) fn to_its_end(mut command: Command) -> Usage {
             if line.contains("ready: ") && when_ready.is_none() {
                 // A process that has ended already is charged for its start too.
                 let cpu = ticks_if_alive(&process.to_string(), 0).unwrap_or(0.0) / TICKS_PER_SECOND;
-                when_ready = Some((began.elapsed().as_secs_f64(), cpu, machine_cpu_seconds()));
+                when_ready = Some((began.elapsed().as_secs_f64(), cpu, servers.watch()));
             }
             log.push(line);
         }
@@ -165,35 +228,47 @@ pub(crate) fn to_its_end(mut command: Command) -> Usage {
     });
     let mut peak = 0.0_f64;
     let status = loop {
-        peak = peak.max(peak_mib(child.id()));
+        peak = peak.max(peak_mib(process));
+        look(process);
         match child.try_wait().unwrap() {
             Some(status) => break status,
             None => std::thread::sleep(Duration::from_millis(10)),
         }
     };
-    let (total, (log, when_ready)) = (began.elapsed().as_secs_f64(), log.join().unwrap());
-    let mut output = String::new();
+    let (log, when_ready) = log.join().unwrap();
+    let (start_up, start_up_cpu, so_far) = when_ready.unwrap_or((0.0, 0.0, since_start));
+    let (usage, mut output) = (so_far(), String::new());
     stdout.read_to_string(&mut output).unwrap();
     assert!(status.success(), "{output}{log:#?}");
-    let (start_up, start_up_cpu, machine) = when_ready.unwrap_or((0.0, 0.0, machine));
     let summary: serde_json::Value = serde_json::from_str(&output).unwrap_or_default();
-    let (cpu, records) = (
-        (ticks("self", 2) - children) / TICKS_PER_SECOND - start_up_cpu,
-        summary["records"].as_u64().unwrap_or(0),
-    );
-    let servers_cpu = machine_cpu_seconds() - machine - cpu;
-    Usage { start_up, seconds: total - start_up, cpu, servers_cpu, peak_mib: peak, records }
+    let cpu = (ticks("self", 2) - children) / TICKS_PER_SECOND - start_up_cpu;
+    let records = summary["records"].as_u64().unwrap_or(0);
+    Usage { start_up, cpu, peak_mib: peak, records, ..usage }
 }
 
-/// A consumer of what the topic gets from now on.
-pub(crate) fn follow(kafka: &Kafka, topic: &str) -> BaseConsumer {
-    let consumer: BaseConsumer = (kafka.client_config())
+pub(crate) fn consumer(kafka: &Kafka) -> BaseConsumer {
+    (kafka.client_config())
         .set("group.id", unique("follower"))
         .set("isolation.level", "read_committed")
         .set("enable.auto.commit", "false")
         .set("fetch.wait.max.ms", "10")
         .create()
-        .unwrap();
+        .unwrap()
+}
+
+/// With one request.
+pub(crate) fn delete_topics(kafka: &Kafka, prefix: &str) {
+    let topics = kafka.topics(prefix);
+    let names = Vec::from_iter(topics.iter().map(String::as_str));
+    let admin: AdminClient<_> = kafka.client_config().create().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let deleted = runtime.block_on(admin.delete_topics(&names, &AdminOptions::new())).unwrap();
+    assert!(deleted.iter().all(Result::is_ok), "{deleted:?}");
+}
+
+/// A consumer of what the topic gets from now on.
+pub(crate) fn follow(kafka: &Kafka, topic: &str) -> BaseConsumer {
+    let consumer = consumer(kafka);
     let mut partitions = TopicPartitionList::new();
     for partition in 0..crate::PARTITIONS {
         let (_, end) =

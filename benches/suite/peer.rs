@@ -3,13 +3,13 @@
 //! One worker serves every run, so its JIT compiler is warm, and it is timed from its first record
 //! to its last. Both are in its favour.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use crate::Bench;
-use crate::measure::{self, Gauge, Usage};
-use crate::support::{Connect, Kafka, unique, wait_until};
+use crate::measure::{self, Gauge, Servers, Usage};
+use crate::support::{Connect, Distant, Kafka, unique, wait_until};
 
 const JVM: [&str; 3] = ["-Xms256m", "-Xmx2g", "-XX:+UseParallelGC"];
 
@@ -57,6 +57,7 @@ impl Peer {
             name,
             topics,
             config,
+            servers: bench.servers(),
             is_stopped: false,
         }
     }
@@ -68,6 +69,7 @@ pub(crate) struct Connector<'a> {
     pub topics: Vec<String>,
     config: Value,
     gauge: Gauge,
+    servers: Servers,
     is_stopped: bool,
 }
 
@@ -75,6 +77,19 @@ impl Connector<'_> {
     pub(crate) fn with(mut self, key: &str, value: &str) -> Self {
         self.config[key] = value.into();
         self
+    }
+
+    /// Only its producer, so the worker's own topics stay near.
+    pub(crate) fn through(self, relay: &Distant) -> Self {
+        self.with("producer.override.bootstrap.servers", &relay.address())
+    }
+
+    pub(crate) fn with_schemas(self) -> Self {
+        ["key", "value"].into_iter().fold(self, |connector, part| {
+            connector
+                .with(&format!("{part}.converter"), "org.apache.kafka.connect.json.JsonConverter")
+                .with(&format!("{part}.converter.schemas.enable"), "true")
+        })
     }
 
     pub(crate) fn start(&self) {
@@ -102,25 +117,41 @@ impl Connector<'_> {
 
     /// Runs it until it has delivered so many records, and checks that it delivers no more.
     pub(crate) fn deliver(self, records: u64) -> Usage {
-        let (process, asked) = (self.peer.worker.pid(), Instant::now());
+        let usage = self.timed(|| {
+            self.gauge.wait_for(records);
+            records
+        });
+        assert_eq!(self.gauge.read(), records, "the peer and binwake delivered different numbers");
+        usage
+    }
+
+    /// Runs it until it has delivered at least so many records, or for so long.
+    pub(crate) fn deliver_for(self, longest: Duration, records: u64) -> Usage {
+        self.timed(|| {
+            let began = Instant::now();
+            while began.elapsed() < longest && self.gauge.read() < records {
+                std::thread::sleep(Duration::from_millis(25));
+            }
+            self.gauge.read()
+        })
+    }
+
+    /// From its first record until `wait` tells how many it has delivered.
+    fn timed(&self, wait: impl FnOnce() -> u64) -> Usage {
+        let (process, asked) = (self.peer.pid(), Instant::now());
         if self.is_stopped {
             drop(self.call("PUT", "resume", &Value::Null))
         } else {
             self.start()
         }
         self.gauge.wait_for(1);
-        let (start_up, began, cpu) = (
-            self.peer.start_up + asked.elapsed().as_secs_f64(),
-            Instant::now(),
-            measure::cpu_seconds(process),
-        );
-        let machine = measure::machine_cpu_seconds();
-        self.gauge.wait_for(records);
-        let (seconds, cpu) = (began.elapsed().as_secs_f64(), measure::cpu_seconds(process) - cpu);
-        let servers_cpu = measure::machine_cpu_seconds() - machine - cpu;
+        let start_up = self.peer.start_up + asked.elapsed().as_secs_f64();
+        let (cpu, so_far) = (measure::cpu_seconds(process), self.servers.watch());
+        let records = wait();
+        let (cpu, peak_mib) = (measure::cpu_seconds(process) - cpu, measure::peak_mib(process));
+        let usage = Usage { start_up, cpu, peak_mib, records, ..so_far() };
         self.peer.worker.stop(&self.name);
-        assert_eq!(self.gauge.read(), records, "the peer and binwake delivered different numbers");
-        Usage { start_up, seconds, cpu, servers_cpu, peak_mib: measure::peak_mib(process), records }
+        usage
     }
 
     fn call(&self, method: &str, path: &str, body: &Value) -> Value {

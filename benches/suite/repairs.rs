@@ -47,7 +47,7 @@ fn each_step(bench: &Bench, rows: u64) -> (Usage, [Usage; STEPS.len()]) {
             measure::wait_for_quiet();
             match cause {
                 Some(_) => measure::catch_up(pipeline),
-                None => measure::to_its_end(pipeline.command("verify", &[])),
+                None => measure::run(pipeline, "verify", &[]),
             }
         });
         let usage = Usage::median(&Vec::from_iter(runs));

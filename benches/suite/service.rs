@@ -1,14 +1,11 @@
-//! How long a worker group takes to replace a worker, and what idle pipelines cost.
+//! How long a worker group takes to replace a worker.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::Bench;
-use crate::measure::{cpu_seconds, peak_mib};
-use crate::support::{Fleet, Worker, wait_until};
+use crate::support::Fleet;
 
 const SHARED_PIPELINES: usize = 12;
-const IDLE_PIPELINES: u64 = 100;
-const IDLE_TIME: Duration = Duration::from_secs(15);
 
 pub(crate) fn takeover(bench: &Bench) {
     let mut fleet = Fleet::on(&bench.mysql, &bench.kafka, SHARED_PIPELINES);
@@ -37,33 +34,4 @@ pub(crate) fn takeover(bench: &Bench) {
         workers.push(fleet.worker());
     }
     fleet.assert_exact();
-}
-
-pub(crate) fn idle_pipelines(bench: &Bench) {
-    let count = bench.scaled(IDLE_PIPELINES) as usize;
-    let fleet = Fleet::on(&bench.mysql, &bench.kafka, count);
-    let began = Instant::now();
-    let worker = Worker::spawn(&mut fleet.command("run", &[]));
-    wait_until("every snapshot", || {
-        let status = worker.status();
-        status["pipelines"].as_array().unwrap().iter().all(|pipeline| pipeline["records"] == 1)
-    });
-    let (start_up, process) = (began.elapsed().as_secs_f64(), worker.id());
-    let cpu = cpu_seconds(process);
-    std::thread::sleep(IDLE_TIME);
-    let cpu = (cpu_seconds(process) - cpu) / IDLE_TIME.as_secs_f64() * 100.0;
-    let entries = |name| std::fs::read_dir(format!("/proc/{process}/{name}")).unwrap().count();
-    let connections = bench.mysql.value(&format!(
-        "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = '{}'",
-        bench.mysql.account().0
-    ));
-    println!(
-        "| pipelines | seconds to start and snapshot | peak MiB | % of a core | threads | open files \
-         | MySQL connections |\n|--:|--:|--:|--:|--:|--:|--:|\n\
-         | {count} | {start_up:.1} | {:.0} | {cpu:.1} | {} | {} | {connections} |",
-        peak_mib(process),
-        entries("task"),
-        entries("fd")
-    );
-    worker.process.terminate().succeeds();
 }

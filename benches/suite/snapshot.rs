@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::comparison::{Comparison, Goal};
+use crate::comparison::Comparison;
 use crate::measure::{self, Gauge, Usage, percentile};
 use crate::support::Pipeline;
 use crate::{Bench, ceilings, workloads};
@@ -41,7 +41,7 @@ pub(crate) fn growth(bench: &Bench) {
         let database = filled(bench, rows);
         let (pipeline, usage) = first_loads(bench, &database, rows);
         usage.print(&format!("snapshot of {rows} rows"), rows);
-        measure::to_its_end(pipeline.command("verify", &[]))
+        measure::run(&pipeline, "verify", &[])
             .print(&format!("verify of {rows} rows, one run"), rows);
         if beside.is_empty() {
             let alone = writer_latencies(&pipeline, rows, |done| (0..3000).for_each(|_| done()));
@@ -98,20 +98,21 @@ pub(crate) fn beside_the_peer(bench: &Bench) {
         measure::wait_for_quiet();
         let (pipeline, usage) = first_load(bench, &database);
         ours.push(usage);
-        if records.is_empty() {
-            records = pipeline.records("t");
+        if !bench.is_quick {
+            if records.is_empty() {
+                records = pipeline.records("t");
+            }
+            bare.push(ceilings::produce(bench, &records));
+            measure::wait_for_quiet();
+            receiving.push(ceilings::select(bench, &table, rows));
         }
-        bare.push(ceilings::produce(&bench.kafka, &records));
         measure::wait_for_quiet();
-        receiving.push(ceilings::select(&bench.mysql, &table, rows));
         let connector =
             bench.peer.iter().map(|peer| peer.connector(bench, std::slice::from_ref(&table)));
         theirs.extend(connector.map(|it| it.with("snapshot.mode", "initial").deliver(rows)));
     }
-    let [ours, bare, receiving] = [ours, bare, receiving].map(|runs| Usage::median(&runs));
-    assert_eq!([ours.records, bare.records, receiving.records], [rows; 3]);
-    let theirs = (!theirs.is_empty()).then(|| Usage::median(&theirs));
-    let comparison = Comparison { ours, bare, receiving, theirs };
-    comparison.report(bench, "Snapshot of 5M rows", rows, Goal::Times(6.0));
+    assert!([&ours, &bare, &receiving].into_iter().flatten().all(|run| run.records == rows));
+    let comparison = Comparison::of_medians(&ours, [bare, receiving, theirs]);
+    comparison.report(bench, "Snapshot of 5M rows", rows, 8.0);
     bench.mysql.sql(&format!("DROP DATABASE {database}"));
 }

@@ -19,7 +19,7 @@ mod mysql;
 pub(crate) mod oracle;
 mod pipeline;
 mod process;
-mod proxy;
+pub(crate) mod proxy;
 mod readers;
 mod record;
 mod registry;

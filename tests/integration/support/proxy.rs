@@ -11,7 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 pub(crate) use broker::Mishap;
-pub(super) use broker::{broker_addresses, read_frame, replace};
+pub(crate) use broker::{broker_addresses, read_frame, replace};
 pub(crate) use packets::{DEADLOCK, packet_relay};
 pub(crate) use service::Service;
 

@@ -1,0 +1,97 @@
+//! How much of the work the pool does, and what a second thread of it brings.
+
+use std::collections::BTreeMap;
+
+use crate::drain::{Backlog, NARROW_TRANSACTIONS};
+use crate::measure::{self, Gauge, Usage, percentile};
+use crate::report::Target::{AtLeast, Below};
+use crate::support::Pipeline;
+use crate::{Bench, discard, snapshot, workloads};
+
+const NAMES: [&str; 4] = ["pool", "pipeline", "network", "blocking"];
+const CORES: f64 = 8.0;
+/// With the broker and the default threads, and then into the sink with one thread and with two.
+const TURNS: usize = 3;
+
+pub(crate) fn run(bench: &Bench) {
+    let sink = discard::before(&bench.kafka);
+    let narrow = workloads::narrow(bench, NARROW_TRANSACTIONS * 2);
+    for (name, workload) in [("narrow rows", narrow), ("mixed rows", workloads::mixed(bench))] {
+        let backlog = Backlog::new(bench, &workload);
+        let readers = [(); TURNS].map(|()| backlog.readers(|pipeline| pipeline));
+        backlog.write();
+        let serial = compare(name, workload.rows, readers, &sink);
+        bench.hold(&format!("Cores: serial share on {name}"), serial, Below(0.2));
+        let what = format!("Cores: eight on {name}, times one, as an estimate");
+        bench.hold(&what, speed_up(serial), AtLeast(3.0));
+    }
+
+    let rows = bench.scaled(2_000_000);
+    let database = snapshot::filled(bench, rows);
+    let reader = |_| {
+        let pipeline = bench.pipeline(&database).without("snapshot.mode");
+        Gauge::on_new_topics(&bench.kafka, &[pipeline.topic("t")]);
+        pipeline
+    };
+    let readers = [(); TURNS].map(|()| (0..bench.runs).map(reader).collect());
+    compare("a snapshot", rows, readers, &sink);
+    bench.mysql.sql(&format!("DROP DATABASE {database}"));
+}
+
+/// Gives the share of the CPU time that is not the pool's.
+fn compare(name: &str, rows: u64, [usual, one, two]: [Vec<Pipeline>; TURNS], sink: &str) -> f64 {
+    let (usages, times): (Vec<_>, Vec<_>) = usual.iter().map(by_thread).unzip();
+    let discarding = |pipeline: Pipeline, threads| {
+        let pipeline = pipeline.with("kafka.brokers", sink);
+        measure::wait_for_quiet();
+        measure::run(&pipeline, "run", &["--until-caught-up", "--threads", threads])
+    };
+    let turn = |(one, two)| (discarding(one, "1"), discarding(two, "2"));
+    let (one, two): (Vec<_>, Vec<_>) = one.into_iter().zip(two).map(turn).unzip();
+    let [usual, one, two] = [usages, one, two].map(|runs| Usage::median(&runs));
+    assert_eq!([one.records, two.records], [usual.records; 2]);
+
+    println!("On {name}:\n");
+    Usage::print_head();
+    usual.print("into the broker", rows);
+    one.print("discarded, `--threads 1`", rows);
+    two.print("discarded, `--threads 2`", rows);
+    let times = [0, 1, 2, 3, 4].map(|it| percentile(times.iter().map(|run| run[it]).collect(), 50));
+    let all: f64 = times.iter().sum();
+    println!("\n| Threads, into the broker | CPU seconds | share |\n|---|--:|--:|");
+    for (name, cpu) in NAMES.iter().chain(&["others"]).zip(times) {
+        println!("| {name} | {cpu:.2} | {:.1}% |", cpu / all * 100.0);
+    }
+    let serial = 1.0 - times[0] / all;
+    println!(
+        "\nTwo threads discard {:.2} times the rows/s of one. The serial share is {:.1}%, from \
+         which Amdahl's law estimates {:.1} times one core's rate for {CORES} cores.\n",
+        one.seconds / two.seconds,
+        serial * 100.0,
+        speed_up(serial)
+    );
+    serial
+}
+
+fn speed_up(serial: f64) -> f64 {
+    1.0 / (serial + (1.0 - serial) / CORES)
+}
+
+/// The CPU seconds under each of the names, and then of all other threads. The start counts too.
+fn by_thread(pipeline: &Pipeline) -> (Usage, [f64; NAMES.len() + 1]) {
+    // A thread's time is gone with the thread, so each one's latest is kept.
+    let mut seen = BTreeMap::new();
+    measure::wait_for_quiet();
+    let command = pipeline.command("run", &["--until-caught-up"]);
+    let usage = measure::to_its_end(pipeline, command, |process| {
+        seen.extend(
+            measure::threads(process).into_iter().map(|thread| (thread.id.clone(), thread)),
+        );
+    });
+    let mut times = [0.0; NAMES.len() + 1];
+    for thread in seen.values() {
+        times[NAMES.iter().position(|name| *name == thread.name).unwrap_or(NAMES.len())] +=
+            thread.cpu;
+    }
+    (usage, times)
+}
