@@ -31,6 +31,7 @@ use std::cell::LazyCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -199,6 +200,7 @@ fn start_mysql(settings: &[&str]) -> Mysql {
 
 fn main() -> ExitCode {
     let (args, report) = (Args::parse(), Arc::<Mutex<Report>>::default());
+    measure::LOOKS_FOR_QUIET.store((30.0 * args.scale).ceil() as u64, Ordering::Relaxed);
     let mysql = LazyCell::new(|| {
         start_mysql(&["--innodb-buffer-pool-size=4G", "--innodb-redo-log-capacity=2G"])
     });

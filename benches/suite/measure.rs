@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions};
@@ -322,11 +323,14 @@ impl Gauge {
     }
 }
 
+/// How often `wait_for_quiet` looks. Fewer rows leave less to flush.
+pub(crate) static LOOKS_FOR_QUIET: AtomicU64 = AtomicU64::new(0);
+
 /// Both servers go on flushing after a write, which whoever is measured next would pay for.
 /// Gives up on a machine that is busy with something else.
 pub(crate) fn wait_for_quiet() {
     const LOOK: Duration = Duration::from_millis(500);
-    for _ in 0..30 {
+    for _ in 0..LOOKS_FOR_QUIET.load(Ordering::Relaxed) {
         let before = machine_cpu_seconds();
         std::thread::sleep(LOOK);
         if machine_cpu_seconds() - before < LOOK.as_secs_f64() / 5.0 {
