@@ -49,8 +49,11 @@ struct Lane {
     output: Output,
 }
 
+/// With its last job on the pool.
+type SharedLane = (Arc<Mutex<Lane>>, Option<Running<()>>);
+
 pub(super) struct Lanes {
-    lanes: Vec<(Arc<Mutex<Lane>>, Option<Running<()>>)>,
+    lanes: Vec<SharedLane>,
     news: Arc<Notify>,
     /// These three are as of the last look.
     pub load_bytes: usize,

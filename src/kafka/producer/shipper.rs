@@ -48,6 +48,9 @@ pub(super) struct LeaderLink {
     pub is_over_quota: bool,
 }
 
+/// A request's broker, partitions and bytes.
+type Planned = (Address, Vec<PartitionId>, usize);
+
 struct Shipment {
     partitions: Vec<PartitionId>,
     bytes: usize,
@@ -134,14 +137,14 @@ impl Shipper {
         }
     }
 
-    /// One request for each broker that can be sent one: its address, partitions and bytes.
+    /// One request for each broker that can be sent one.
     fn plan(
         &self,
         queues: &Queues,
         coordinator: &Coordinator,
         directory: &mut Directory,
         is_unmarked: impl Fn(PartitionId) -> bool,
-    ) -> Result<BTreeMap<i32, (Address, Vec<PartitionId>, usize)>, Fault> {
+    ) -> Result<BTreeMap<i32, Planned>, Fault> {
         let mut requests = BTreeMap::new();
         for (partition, batch, follows) in queues.sendable() {
             let Some((broker, address)) = directory.leader(partition) else {

@@ -83,7 +83,7 @@ pub(super) fn explain(
             kafka.partitions,
             kafka.compression,
             settings.batch_bytes,
-            settings.linger().unwrap_or_default().as_millis(),
+            settings.linger().map_or("none".into(), |it| it.as_millis().to_string()),
         );
     }
     let fix = match culprit {

@@ -28,7 +28,7 @@ fn log_of_a_stall(block: fn(&Proxy)) -> String {
         "KiB on average",
         &format!("partition {partition} of 3 takes most of the load"),
         "timeout = 60s, buffer = 8.00 MiB, partitions = 3, compression = lz4",
-        "batch.size = 999000, linger.ms = 0",
+        "batch.size = 999000, linger.ms = none",
     ] {
         assert!(log.contains(expected), "no {expected:?}");
     }
