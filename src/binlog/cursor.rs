@@ -3,11 +3,11 @@
 //! Invariant: the position never rests inside a transaction, and it takes in a transaction's GTID
 //! only when all of that transaction has been read.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::transaction::Transaction;
-use crate::model::{Fault, Gtid, Landmark, LastRead, Place, Position, TableName};
+use crate::model::{Fault, Gtid, GtidSet, Landmark, LastRead, Place, Position, TableName};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cursor {
@@ -37,14 +37,60 @@ pub(crate) enum RunEnd {
     More,
     /// Reading goes on once the [`Interest`] has these bytes of a table map.
     NewTable(Box<[u8]>, TableName),
+    /// Reading goes on once the [`Interest`] has its `related` tables.
+    NeedsRelated,
     /// The server has nothing more for now, or tells how far it has skipped.
     Heartbeat,
     /// A reader that cannot wait has reached the end of the log. The next read looks again.
     EndOfLog,
 }
 
-/// Whether a table's rows are wanted, by its names as its table maps spell them.
-pub(crate) type Interest = HashMap<Box<[u8]>, bool, foldhash::fast::RandomState>;
+/// Which tables' rows are wanted.
+#[derive(Clone, Default, derive_more::Deref)]
+pub(crate) struct Interest {
+    /// Of those that the reader has met, by their names as [`spell`] joins them.
+    #[deref]
+    pub tables: HashMap<Box<[u8]>, bool, foldhash::fast::RandomState>,
+    /// For a reader that serves many pipelines, and cannot ask each of them about every table.
+    pub related: Option<Arc<Related>>,
+}
+
+/// The tables whose rows may be wanted although `[capture] tables` does not match them.
+pub(crate) enum Related {
+    /// Folded.
+    These(BTreeSet<TableName>),
+    Any,
+}
+
+impl Related {
+    pub(crate) fn may_have(&self, folded: impl FnOnce() -> TableName) -> bool {
+        match self {
+            Self::These(names) => !names.is_empty() && names.contains(&folded()),
+            Self::Any => true,
+        }
+    }
+
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::These(ours), Self::These(theirs)) => ours.is_superset(theirs),
+            (ours, _) => matches!(ours, Self::Any),
+        }
+    }
+}
+
+/// Joins the names in a table map.
+#[inline]
+pub(crate) fn spell<'a>(database: &[u8], table: &[u8], into: &'a mut Vec<u8>) -> &'a [u8] {
+    into.clear();
+    [database, b"\0", table].iter().for_each(|part| into.extend_from_slice(part));
+    into
+}
+
+/// The event at the head of a file that lists the GTIDs before it.
+pub(crate) struct FileHead {
+    pub start: Place,
+    pub gtids: GtidSet,
+}
 
 impl Cursor {
     /// Whether everything before `end`, a position on this server, has been passed.
@@ -91,6 +137,25 @@ impl Cursor {
             _ => {}
         }
         self.follow(&transaction.start.file, transaction.end, transaction.landmark);
+    }
+
+    pub(crate) fn enter_file(&mut self, FileHead { start, gtids }: &FileHead) {
+        if start.is_before(&self.position.place) {
+            return;
+        }
+        self.follow(&start.file, start.offset, None);
+        let is_in_step = self.position.is_in_step();
+        let Position { gtids: ours, evidence, .. } = &mut self.position;
+        match ours {
+            // It lists every domain that the server still knows.
+            Some(ours) if self.is_mariadb && is_in_step => {
+                evidence.deleted_domains = ours.domains_unknown_to(gtids);
+            }
+            // Turning GTIDs on starts a new file, and from there on a pipeline that began without
+            // them can fail over. An empty list may head a file that still has none.
+            None if !self.is_mariadb && !gtids.is_empty() => *ours = Some(gtids.clone()),
+            _ => {}
+        }
     }
 
     /// Moves to a place between two transactions. A stream asked for by GTID starts earlier in the

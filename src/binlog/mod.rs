@@ -24,7 +24,7 @@ mod tests;
 mod transaction;
 
 pub(crate) use compressed::inflate_mariadb;
-pub(crate) use cursor::{Cursor, Interest, Run, RunEnd};
+pub(crate) use cursor::{Cursor, FileHead, Interest, Related, Run, RunEnd, spell};
 pub(crate) use error::{DecodeError, Mismatch};
 pub(crate) use json::escape_controls;
 pub(crate) use query::Query;

@@ -72,6 +72,19 @@ impl Transaction {
         }
     }
 
+    pub(crate) fn without_events(&self) -> Self {
+        Self {
+            gtid: self.gtid.clone(),
+            start: self.start.clone(),
+            ending: self.ending.clone(),
+            events: Vec::new(),
+            spill: None,
+            event_count: 0,
+            undone: Vec::new(),
+            ..*self
+        }
+    }
+
     /// What messages, checkpoints and `skip_transactions` call it.
     pub(crate) fn name(&self) -> String {
         self.gtid.as_ref().map_or_else(|| self.start.to_string(), Gtid::to_string)

@@ -42,6 +42,7 @@ mod publisher;
 mod publishing;
 pub(crate) mod read;
 mod read_ahead;
+mod related;
 mod retry;
 mod schema_changes;
 mod settings;

@@ -236,7 +236,7 @@ impl<'a> Plans<'a> {
             || !self.cascades_from(name).is_empty()
             || !self.unknown_parents.is_empty()
             || !self.merged_with(name).is_empty();
-        Rc::make_mut(&mut self.interest).insert(spelling, is_of_interest);
+        Rc::make_mut(&mut self.interest).tables.insert(spelling, is_of_interest);
     }
 
     /// To be called when the catalog has changed.

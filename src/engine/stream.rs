@@ -356,6 +356,10 @@ impl<'a> Stream<'a> {
                 self.publisher.plans.add_interest(spelling, &name);
                 return Ok(None);
             }
+            RunEnd::NeedsRelated => {
+                super::related::add_to_interest(&mut self.publisher.plans);
+                return Ok(None);
+            }
             RunEnd::Heartbeat => {
                 self.was_idle |= batcher.oldest_record().is_none()
                     && batcher.last_sent <= self.began

@@ -134,8 +134,8 @@ impl Assembler {
             self.transaction.events.shrink_to_fit();
         }
         self.transaction.stands_alone = self.phase == Phase::Announced;
-        (self.transaction.ending, self.phase) = (ending, Phase::Between);
         self.spool.finish(&mut self.transaction)?;
+        (self.transaction.ending, self.phase) = (ending, Phase::Between);
         Ok(true)
     }
 

@@ -72,6 +72,13 @@ impl Server {
         }
     }
 
+    pub(super) async fn connect_soon(&self, may_wait: bool) -> Result<Connection, Fault> {
+        match may_wait {
+            true => self.wait_for_connection(|| self.connect()).await,
+            false => self.connect().await,
+        }
+    }
+
     /// Gives the connection back, or closes it if the server has none to spare.
     pub(crate) async fn leave_connections_free(
         &self,

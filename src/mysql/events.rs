@@ -19,6 +19,8 @@ use crate::binlog::kind;
 use crate::identity::Identity;
 use crate::model::{Fault, GtidSet, Place};
 
+/// The host that the server lists a shared reader under.
+pub(crate) const SHARED_READER: &str = "binwake-shared-reader";
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// In what role the log is read.
@@ -26,6 +28,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 pub(crate) enum Reading {
     /// Registered under the pipeline's id, waiting at the end of the log.
     AsReplica(Identity),
+    /// For several pipelines, under a name that evicts nobody, waiting at the end of the log.
+    Shared,
     /// Under a name that evicts nobody. The stream ends where the log does.
     Aside,
 }
@@ -123,10 +127,14 @@ impl Events {
             Reading::Aside if server.version.is_mariadb() => (aside(0), String::new()),
             // MySQL never takes id 0 off its list of replicas. On 5.7 the entry then points to a
             // freed session, and the next SHOW SLAVE HOSTS may crash the server.
-            Reading::Aside => {
+            Reading::Aside | Reading::Shared => {
                 let uuid = format!("00000000-0000-4000-8000-{:012x}", fastrand::u64(..1 << 48));
                 session += &format!(", @slave_uuid = '{uuid}', @replica_uuid = '{uuid}'");
-                (aside(fastrand::u32(1 << 31..)), "binwake-side-reader".into())
+                let id = fastrand::u32(1 << 31..);
+                match reading {
+                    Reading::Aside => (aside(id), "binwake-side-reader".into()),
+                    _ => (BinlogRequest::new(id), SHARED_READER.into()),
+                }
             }
             Reading::AsReplica(identity) => {
                 // MySQL evicts by UUID where there is one, which makes a shared id harmless.

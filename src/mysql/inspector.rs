@@ -8,6 +8,7 @@ use super::errors::NOT_READABLE;
 use super::later_ddl::LaterDdl;
 use super::preflight::{Checks, logs_applied};
 use super::scan::text;
+use super::shared::Borrower;
 use super::spool::SpoolSettings;
 use super::{Connection, Server};
 use crate::binlog::{self, HeldEvent, Query, Transaction, kind};
@@ -28,6 +29,8 @@ pub(crate) struct Inspector {
     /// Character sets by collation number.
     pub collations: HashMap<u32, String>,
     connection: Option<Connection>,
+    /// Present if the connection may be one that other pipelines use too.
+    pub borrower: Option<Borrower>,
 }
 
 impl Inspector {
@@ -66,24 +69,35 @@ impl Inspector {
             later_ddl: None,
             collations,
             connection,
+            borrower: None,
         })
     }
 
     pub(crate) async fn connection(&mut self) -> Result<&mut Connection, Fault> {
-        if self.connection.is_none() {
-            let server = &self.server;
-            self.connection =
-                Some(Box::pin(server.wait_for_connection(|| server.connect())).await?);
-        }
-        self.connection_at_once().await
+        self.connect(true).await
     }
 
     /// For a question that can be put off, and is not worth holding up the stream.
     pub(crate) async fn connection_at_once(&mut self) -> Result<&mut Connection, Fault> {
-        Ok(match &mut self.connection {
-            Some(connection) => connection,
-            none => none.insert(self.server.connect().await?),
+        self.connect(false).await
+    }
+
+    async fn connect(&mut self, may_wait: bool) -> Result<&mut Connection, Fault> {
+        let server = &self.server;
+        Ok(match (&mut self.connection, &mut self.borrower) {
+            (Some(connection), _) => connection,
+            (none, Some(lent)) => none.insert(Box::pin(lent.borrow(server, may_wait)).await?),
+            (none, None) => none.insert(Box::pin(server.connect_soon(may_wait)).await?),
         })
+    }
+
+    /// Lets other pipelines have the connection, if there are any.
+    pub(crate) async fn end_question(&mut self) {
+        let Some(borrower) = &mut self.borrower else { return };
+        match self.connection.take_if(|_| borrower.has_company()) {
+            Some(connection) => borrower.give_back(&self.server, connection).await,
+            None => borrower.end_turn(),
+        }
     }
 
     /// The next question may be days away, and a connection would not last that long.
@@ -141,6 +155,7 @@ impl Inspector {
         transaction: &Transaction,
         event: &HeldEvent<'_>,
     ) -> Result<Logged, Fault> {
+        self.borrower.iter_mut().for_each(Borrower::note_statement);
         let damaged = || {
             let what = format!(
                 "the statement at {}:{} cannot be parsed",
@@ -225,7 +240,8 @@ impl Inspector {
 
     /// A switchover makes a server a replica without a restart, so without a new preflight.
     pub(crate) async fn refuse_a_silent_replica(&mut self) -> Result<(), Fault> {
-        if logs_applied(&self.server) {
+        let is_known = |it: &Borrower| it.knows_role_is_fit(&self.server);
+        if logs_applied(&self.server) || self.borrower.as_ref().is_some_and(is_known) {
             return Ok(());
         }
         let server = self.server.clone();
@@ -235,7 +251,9 @@ impl Inspector {
             connection => Checks::new(&server, connection?),
         };
         checks.replica().await?;
-        checks.findings.refusals.pop().map_or(Ok(()), Err)
+        checks.findings.refusals.pop().map_or(Ok(()), Err)?;
+        self.borrower.iter().for_each(|it| it.note_fit_role(&server));
+        Ok(())
     }
 }
 

@@ -11,14 +11,14 @@ use super::assembler::{Assembler, HoldsRows, Refusal};
 use super::event::Event;
 use super::events::{Events, NextEvent, Reading};
 use super::spool::SpoolSettings;
-use crate::binlog::{Cursor, Interest, Run, RunEnd, Transaction, kind};
+use crate::binlog::{Cursor, FileHead, Interest, Run, RunEnd, Transaction, kind, spell};
 use crate::model::{Fault, Gtid, GtidSet, Origin, Place, Position, Symptom, TableName};
 
 /// So much may pass before the caller gets a turn.
 const EVENTS_PER_TURN: usize = 512;
 const READS_PER_TURN: usize = 64;
 /// A run ends with the transaction that takes it past this, so that it is still in the cache.
-const RUN_BYTES: usize = 32 << 10;
+pub(super) const RUN_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LogStep {
@@ -45,35 +45,50 @@ pub(crate) struct Log {
     has_ended: bool,
     /// Where the last event that has a place starts: for a compressed transaction, its payload.
     at: Place,
+    file_head: Option<FileHead>,
 }
 
 impl Log {
-    /// Only a pipeline's own reader asks by GTID: that makes the server scan a file from its start.
     pub(crate) async fn open(
         server: &Server,
         reading: Reading,
         from: Position,
         spool: SpoolSettings,
     ) -> Result<Self, Fault> {
-        let gtids = from
-            .gtids
-            .as_ref()
-            .filter(|_| !server.reads_by_file(&from) && matches!(reading, Reading::AsReplica(_)));
-        let mut events = match gtids {
+        let cursor = Self::cursor_at(server, &reading, from);
+        Self::resume(server, reading, cursor, spool).await
+    }
+
+    /// A side reader never asks by GTID: that makes the server scan a file from its start.
+    pub(super) fn cursor_at(server: &Server, reading: &Reading, from: Position) -> Cursor {
+        let by_gtid = from.gtids.is_some()
+            && !server.reads_by_file(&from)
+            && !matches!(reading, Reading::Aside);
+        let own = Origin::untagged(&server.identity).filter(|_| server.shows_lost_gtids());
+        Cursor {
+            by_gtid,
+            is_mariadb: server.version.is_mariadb(),
+            own_uuid: own.map(|origin| origin.uuid),
+            read_up_to: if by_gtid { Place::default() } else { from.place.clone() },
+            position: from,
+        }
+    }
+
+    pub(super) async fn resume(
+        server: &Server,
+        reading: Reading,
+        mut cursor: Cursor,
+        spool: SpoolSettings,
+    ) -> Result<Self, Fault> {
+        let from = &cursor.position;
+        let mut events = match from.gtids.as_ref().filter(|_| cursor.by_gtid) {
             Some(gtids) => Events::after_gtids(server, &reading, gtids).await?,
             None => Events::from_place(server, &reading, &from.place).await?,
         };
         // A position that the server cannot serve shows only now. The event is a made-up rotation.
         events.next().await?;
-        let own = Origin::untagged(&server.identity).filter(|_| server.shows_lost_gtids());
         let (at, opened_at) = (events.place().clone(), from.place.clone());
-        let cursor = Cursor {
-            by_gtid: gtids.is_some(),
-            is_mariadb: server.version.is_mariadb(),
-            own_uuid: own.map(|origin| origin.uuid),
-            read_up_to: at.clone(),
-            position: from,
-        };
+        cursor.read_up_to = at.clone();
         let first = Transaction::empty(at.clone(), server.version);
         let assembler =
             Assembler::new(first, spool.clone(), server.endpoint.settings.reads_queries);
@@ -89,6 +104,7 @@ impl Log {
             is_undecided,
             has_ended,
             at,
+            file_head: None,
         })
     }
 
@@ -122,12 +138,22 @@ impl Log {
     }
 
     /// The start of a transaction that was read in part.
-    fn unfinished(&self) -> Option<&Place> {
+    pub(super) fn unfinished(&self) -> Option<&Place> {
         (!self.assembler.is_between_transactions()).then_some(&self.transaction().start)
     }
 
     pub(crate) fn transaction(&self) -> &Transaction {
         &self.assembler.transaction
+    }
+
+    /// Whether the transaction holds one.
+    pub(super) fn has_statement(&self) -> bool {
+        self.assembler.has_statement
+    }
+
+    /// That of the last step, if it was one.
+    pub(super) fn take_file_head(&mut self) -> Option<FileHead> {
+        self.file_head.take()
     }
 
     /// Moves the position past the transaction, and hands it over to be kept.
@@ -146,9 +172,7 @@ impl Log {
     pub(crate) async fn next_run(&mut self, interest: &Interest, most: usize) -> Run {
         let (mut spelling, mut new_table) = (Vec::new(), None);
         let holds = &mut |database: &[u8], table: &[u8]| {
-            spelling.clear();
-            [database, b"\0", table].iter().for_each(|part| spelling.extend_from_slice(part));
-            interest.get(spelling.as_slice()).copied().or_else(|| {
+            interest.get(spell(database, table, &mut spelling)).copied().or_else(|| {
                 let name = TableName::from_bytes(database, table);
                 new_table = Some(RunEnd::NewTable(spelling.as_slice().into(), name));
                 None
@@ -194,7 +218,10 @@ impl Log {
 
     /// `None` if the bytes that have arrived make no step.
     #[inline]
-    fn next_at_hand(&mut self, interest: HoldsRows<'_>) -> Result<Option<LogStep>, Fault> {
+    pub(super) fn next_at_hand(
+        &mut self,
+        interest: HoldsRows<'_>,
+    ) -> Result<Option<LogStep>, Fault> {
         for _ in 0..EVENTS_PER_TURN {
             let next = if std::mem::take(&mut self.is_undecided) {
                 Ok(NextEvent::Event)
@@ -223,7 +250,7 @@ impl Log {
         let has_moved = self.cursor.position.place != self.opened_at && !self.cursor.by_gtid;
         match self.server.crash_ahead_of(&self.cursor.position) {
             Some(stop) => stop,
-            None if has_moved && matches!(self.reading, Reading::AsReplica(_)) => {
+            None if has_moved && !matches!(self.reading, Reading::Aside) => {
                 Fault::unavailable(fault.what, "nothing yet: the next try looks at the log again")
             }
             None => fault,
@@ -234,7 +261,7 @@ impl Log {
         self.has_ended = true;
         match self.reading {
             Reading::Aside => Ok(LogStep::End),
-            Reading::AsReplica(_) => Err(Fault::unavailable(
+            Reading::AsReplica(_) | Reading::Shared => Err(Fault::unavailable(
                 format!("{}: the server ended the binlog stream", self.server.endpoint),
                 "it is probably shutting down: bring it back",
             )),
@@ -260,8 +287,9 @@ impl Log {
                 self.assembler.transaction.version = event.server_version();
                 landmark = event.landmark();
             }
-            kind::PREVIOUS_GTIDS => self.take_up_gtids(),
-            kind::MARIADB_GTID_LIST => self.note_deleted_domains(),
+            kind::PREVIOUS_GTIDS if self.server.uses_gtids() => self.enter_file(previous_gtids),
+            kind::PREVIOUS_GTIDS => {}
+            kind::MARIADB_GTID_LIST => self.enter_file(gtid_list),
             _ => {
                 self.at.offset = event.start().unwrap_or(self.at.offset);
                 let taken = self.assembler.take(event, &self.at, interest);
@@ -297,27 +325,12 @@ impl Log {
         self.server.crash_ahead_of(&self.cursor.position).filter(|_| is_after).map_or(Ok(()), Err)
     }
 
-    /// The head of a file lists every domain that the server still knows.
-    fn note_deleted_domains(&mut self) {
+    #[cold]
+    fn enter_file(&mut self, list: fn(Event<'_>) -> Option<GtidSet>) {
         let event = self.events.current();
-        if self.cursor.position.is_in_step()
-            && !event.is_made_up()
-            && let Some((ours, listed)) = self.cursor.position.gtids.as_ref().zip(gtid_list(event))
-        {
-            self.cursor.position.evidence.deleted_domains = ours.domains_unknown_to(&listed);
-        }
-    }
-
-    /// Turning GTIDs on starts a new file, whose head lists all before it. From there on a pipeline
-    /// that began without them can fail over.
-    fn take_up_gtids(&mut self) {
-        let is_ahead = self.cursor.position.place.is_before(self.events.place());
-        if self.cursor.position.gtids.is_some() || !self.server.uses_gtids() || !is_ahead {
-            return;
-        }
-        // An empty list may head a file that still has transactions without GTIDs.
-        self.cursor.position.gtids =
-            previous_gtids(self.events.current()).filter(|gtids| !gtids.is_empty());
+        let Some((offset, gtids)) = event.start().zip(list(event)) else { return };
+        let start = Place { file: Arc::clone(&self.events.place().file), offset };
+        self.cursor.enter_file(self.file_head.insert(FileHead { start, gtids }));
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! `dump` asks for the binlog, `events` turns its packets into events, and `assembler` and `log`
 //! turn those into whole transactions and positions. The `Inspector` asks the server for whatever
-//! else reading them needs.
+//! else reading them needs. `shared` lets the pipelines of a process do both on a few connections.
 
 mod access;
 mod assembler;
@@ -32,6 +32,7 @@ mod probes;
 mod replication;
 mod scan;
 mod server;
+mod shared;
 mod spool;
 mod sql;
 mod start;
@@ -44,7 +45,7 @@ pub(crate) use connection::{Connection, Endpoint};
 pub(crate) use connection_limit::{ConnectionDemand, ConnectionRole};
 pub(crate) use continuity::continue_from;
 pub(crate) use direct::RowShape;
-pub(crate) use events::Reading;
+pub(crate) use events::{Reading, SHARED_READER};
 pub(crate) use explain::IndexUse;
 pub(crate) use inspector::Inspector;
 pub(crate) use log::{Log, LogStep};
@@ -52,6 +53,7 @@ pub(crate) use preflight::{CHOOSE_AN_ID, Findings, preflight};
 pub(crate) use probes::{SAMPLED_ROWS, account_spellings, largest_row, table_rows};
 pub(crate) use scan::{Rows, Scanner};
 pub(crate) use server::Server;
+pub(crate) use shared::{Feed, Peer};
 pub(crate) use spool::SpoolSettings;
 pub(crate) use sql::account;
 pub(crate) use warnings::Selects;

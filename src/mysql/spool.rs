@@ -16,7 +16,7 @@ use crate::model::Fault;
 /// So much is read back at a time, unless one event is larger.
 const BLOCK_BYTES: usize = 256 << 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct SpoolSettings {
     pub memory_bytes: usize,
     pub directory: PathBuf,

@@ -142,11 +142,11 @@ impl<'a, S: Sink> Driver<'a, S> {
         {
             return News { run: Some(log.run_of(Vec::new(), Err(fault))), ..News::default() };
         }
+        let (is_reading, due) = (readers.is_some(), self.started + until);
         let run = async {
             let Some((log, (interest, most))) = log else { return pending().await };
-            News { run: Some(log.next_run(&interest, most).await), ..News::default() }
+            News { run: Some(log.next_run(&interest, most, is_reading).await), ..News::default() }
         };
-        let (is_reading, due) = (readers.is_some(), self.started + until);
         let reports = async {
             let Some(readers) = readers.as_mut() else { return pending().await };
             readers.news(piece_of).await

@@ -2,7 +2,7 @@
 
 use crate::config::Pipeline;
 use crate::model::Fault;
-use crate::mysql::{Endpoint, Server};
+use crate::mysql::{Endpoint, SHARED_READER, Server};
 
 /// Whether any of its hosts has it as a reader. Unknown if one cannot tell and no other has.
 pub(crate) async fn is_running(config: &Pipeline) -> Option<bool> {
@@ -17,13 +17,18 @@ pub(crate) async fn is_running(config: &Pipeline) -> Option<bool> {
     answer
 }
 
-/// The server lists one reader for each `server_id`, which pipelines may share.
+/// The server lists one reader for each `server_id`, which pipelines may share. One that runs on a
+/// shared reader holds a lock instead.
 async fn is_read(endpoint: &Endpoint, config: &Pipeline) -> Result<Option<bool>, Fault> {
     let mut connection = endpoint.connect().await?;
-    let readers = Server::inspect(&mut connection).await?.readers(&mut connection).await?;
+    let server = Server::inspect(&mut connection).await?;
+    let has_lock = server.has_lock_of(&mut connection, &config.identity).await?;
+    let readers = server.readers(&mut connection).await?;
     connection.close().await;
-    let Some(readers) = readers else { return Ok(None) };
-    let is_listed = readers.iter().any(|(_, name)| *name == config.identity.replica_name());
-    let has_namesake = readers.iter().any(|(id, _)| *id == config.mysql.server_id);
-    Ok((is_listed || !has_namesake).then_some(is_listed))
+    let Some(readers) = readers else { return Ok(has_lock.filter(|&is_held| is_held)) };
+    let lists = |host: &str| readers.iter().any(|(_, name)| name == host);
+    let is_seen = has_lock == Some(true) || lists(&config.identity.replica_name());
+    let may_be_hidden = readers.iter().any(|(id, _)| *id == config.mysql.server_id)
+        || has_lock.is_none() && lists(SHARED_READER);
+    Ok((is_seen || !may_be_hidden).then_some(is_seen))
 }

@@ -10,7 +10,7 @@ use crate::config::Pipeline;
 use crate::engine::{Answer, ServerInfo, SourceQuestion};
 use crate::metrics::Metrics;
 use crate::model::{Fault, Place, Position, Symptom};
-use crate::mysql::{Inspector, Log, Reading, Scanner, Server, SpoolSettings};
+use crate::mysql::{Feed, Inspector, Peer, Reading, Scanner, Server, SpoolSettings};
 
 const RETENTION_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -18,15 +18,19 @@ const RETENTION_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) struct MysqlSource<'a> {
     config: &'a Pipeline,
     pub metrics: &'a Arc<Metrics>,
-    reading: Reading,
+    /// Absent for a side reader, which shares nothing.
+    peer: Option<Peer>,
+    /// The last that the engine has asked for.
+    end_of_log: Option<Place>,
     pub inspector: Option<Inspector>,
-    pub log: Option<Log>,
+    pub log: Option<Feed>,
     pub readers: Option<Readers>,
 }
 
 impl<'a> MysqlSource<'a> {
     pub(super) fn new(config: &'a Pipeline, metrics: &'a Arc<Metrics>, reading: Reading) -> Self {
-        Self { config, metrics, reading, inspector: None, log: None, readers: None }
+        let peer = matches!(reading, Reading::AsReplica(_)).then(|| Peer::of(config));
+        Self { config, metrics, peer, end_of_log: None, inspector: None, log: None, readers: None }
     }
 
     pub(super) fn inspector(&mut self) -> &mut Inspector {
@@ -42,6 +46,14 @@ impl<'a> MysqlSource<'a> {
     }
 
     pub(super) async fn answer(&mut self, question: SourceQuestion) -> Answer {
+        let answer = self.ask(question).await;
+        if let Some(inspector) = &mut self.inspector {
+            inspector.end_question().await;
+        }
+        answer
+    }
+
+    async fn ask(&mut self, question: SourceQuestion) -> Answer {
         use SourceQuestion::*;
         let (config, filter) = (self.config, &self.config.capture.filter);
         let question = match question {
@@ -62,7 +74,7 @@ impl<'a> MysqlSource<'a> {
                 .with(mysql.widen_catalog(&mut catalog, filter, &place).await.map(|()| catalog)),
             CorrectCatalog(mut catalog, place, reply) => reply
                 .with(mysql.correct_catalog(&mut catalog, &place).await.map(|it| (catalog, it))),
-            EndOfLog(reply) => reply.with(mysql.end_of_log().await),
+            EndOfLog(reply) => reply.with(self.end_of_log().await),
             OpenLog(from, patience, reply) => reply.with(self.open_log(from, patience).await),
             Charsets(names, reply) => {
                 let learnt =
@@ -132,9 +144,20 @@ impl<'a> MysqlSource<'a> {
     /// Only for the figures, so a server that is slow or out of connections is let be.
     pub(super) async fn read_retention(&mut self) {
         let asked = async { Server::inspect(self.inspector().connection_at_once().await?).await };
-        if let Ok(Ok(server)) = tokio::time::timeout(RETENTION_PATIENCE, asked).await {
-            self.metrics.figures().lag.retention = server.retention();
+        match tokio::time::timeout(RETENTION_PATIENCE, asked).await {
+            Ok(Ok(server)) => self.metrics.figures().lag.retention = server.retention(),
+            _ => self.inspector().hang_up().await,
         }
+        self.inspector().end_question().await;
+    }
+
+    async fn end_of_log(&mut self) -> Result<Position, Fault> {
+        let end = self.inspector().end_of_log().await?;
+        match &mut self.log {
+            Some(log) => log.expect(&end.place),
+            None => self.end_of_log = Some(end.place.clone()),
+        }
+        Ok(end)
     }
 
     async fn open(
@@ -145,8 +168,13 @@ impl<'a> MysqlSource<'a> {
         if let Some(mut earlier) = self.inspector.take() {
             earlier.hang_up().await;
         }
-        let Host { inspector, position } =
+        let mut borrower = self.peer.as_ref().map(Peer::borrower);
+        if let Some(borrower) = &mut borrower {
+            borrower.await_turn().await;
+        }
+        let Host { mut inspector, position } =
             open_source_past(self.config, self.metrics, stored.as_ref(), gap).await?;
+        inspector.borrower = borrower;
         Ok((server_info(self.inspector.insert(inspector)), position))
     }
 
@@ -157,9 +185,12 @@ impl<'a> MysqlSource<'a> {
     }
 
     async fn open_log(&mut self, from: Position, patience: u32) -> Result<Cursor, Fault> {
-        let (reading, spool) = (self.reading.clone(), SpoolSettings::of(self.config));
-        let mut log = Log::open(&self.inspector().server, reading, from, spool).await?;
-        log.multiply_patience(patience);
+        let inspector = self.inspector();
+        inspector.end_question().await;
+        inspector.borrower.iter_mut().for_each(|it| it.is_streaming = true);
+        let (server, awaited) = (inspector.server.clone(), self.end_of_log.clone());
+        let pipeline = (self.config, self.peer.as_ref());
+        let log = Feed::open(pipeline, &server, (from, patience), awaited).await?;
         Ok(self.log.insert(log).cursor())
     }
 }

@@ -4,6 +4,7 @@ mod choice;
 mod group;
 mod page;
 mod routes;
+mod shared_binlog;
 mod staleness;
 mod status;
 mod supervision;

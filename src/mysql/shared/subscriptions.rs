@@ -1,0 +1,586 @@
+//! Decides which reader serves which subscriber, and keeps each subscriber's queue. No I/O.
+//!
+//! A subscriber joins a reader that is a little behind it, or else waits for a new one. Readers are
+//! few, so those that lag take turns. One that reaches another is merged with it. A subscriber that
+//! keeps others waiting is dropped with its queue, and subscribes again when it can go on.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::progress::{Progress, has_seen, serves};
+use super::routes::{Routes, Scope, Spelling, SubscriberId};
+use crate::binlog::{Cursor, FileHead, Transaction};
+use crate::model::{Cause, Fault, Place, Symptom};
+
+/// For so long a full queue may keep other subscribers waiting.
+const PATIENCE: Duration = Duration::from_millis(200);
+/// The time counts so many times less while it is only the sum of the queues that is too large.
+const SHARED_BLAME: u32 = 5;
+/// A subscriber that takes nothing for so long keeps neither a reader nor memory that is needed.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
+/// How long a reader that lags may go on while others wait for one.
+const TURN: Duration = Duration::from_secs(2);
+/// About what an item takes apart from its events, and what a file on disk counts as.
+const ITEM_BYTES: usize = 512;
+const SPILL_BYTES: usize = 1 << 20;
+/// A subscriber takes about so much at a time.
+const TAKEN_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub readers: usize,
+    pub queue_bytes: usize,
+    /// Past this, each queue may have only an equal share of it.
+    pub total_bytes: usize,
+    /// A subscriber joins no reader that is more bytes of the log behind it.
+    pub near: u64,
+}
+
+pub(super) type ReaderId = u64;
+
+/// A transaction as it was held for all the subscribers of a reader.
+pub(super) struct Routed {
+    pub whole: Arc<Transaction>,
+    /// Those whose rows it has.
+    pub tables: Vec<Spelling>,
+    /// Without any rows, if it goes to every subscriber.
+    pub bare: Option<Arc<Transaction>>,
+    pub has_statement: bool,
+}
+
+pub(super) enum Item {
+    Transaction(Arc<Routed>),
+    Progress(Arc<Progress>),
+    FileHead(Arc<FileHead>),
+    Heartbeat,
+    /// Nothing follows it.
+    Fault(Fault),
+}
+
+/// A reader that is to be opened.
+pub(super) struct Opening {
+    pub id: ReaderId,
+    pub cursor: Cursor,
+    pub patience: u32,
+    pub has_room: Arc<Notify>,
+    pub is_closed: CancellationToken,
+}
+
+struct Subscriber {
+    /// All before this was queued, or was not needed.
+    from: Cursor,
+    patience: u32,
+    reader: Option<ReaderId>,
+    /// It has had a reader, so its position was held against the log some time ago.
+    was_served: bool,
+    queue: VecDeque<(Item, usize)>,
+    bytes: usize,
+    /// The `version` of its reader's progress that the queue leads up to.
+    told: Option<u64>,
+    /// For how long it has kept others waiting since its queue was empty.
+    blame: Duration,
+    /// Since when it has left its queue alone.
+    untouched_since: Instant,
+    has_news: Arc<Notify>,
+}
+
+/// How many of a table's rows.
+#[derive(Clone, Copy, PartialEq)]
+enum Held {
+    None,
+    Some,
+    All,
+}
+
+struct Reader {
+    cursor: Cursor,
+    progress: Arc<Progress>,
+    version: u64,
+    is_idle: bool,
+    /// Those of the transaction that is being read.
+    tables: HashMap<Spelling, Held>,
+    subscribers: BTreeSet<SubscriberId>,
+    /// Those that may have more than an equal share of the bytes.
+    large: BTreeSet<SubscriberId>,
+    /// Those that want to be told once it has read so far.
+    hurried: BTreeMap<SubscriberId, Place>,
+    unwoken: Vec<Arc<Notify>>,
+    /// Since when it has been getting on.
+    turn_began: Option<Instant>,
+    has_passed_one: bool,
+    /// Its place at the last [`Subscriptions::settle`].
+    settled_at: Place,
+    /// Since when it has been waiting for room, and when it last looked.
+    held_up: Option<(Instant, Instant)>,
+    has_room: Arc<Notify>,
+    is_closed: CancellationToken,
+}
+
+pub(super) struct Subscriptions {
+    limits: Limits,
+    routes: Routes,
+    subscribers: BTreeMap<SubscriberId, Subscriber>,
+    readers: BTreeMap<ReaderId, Reader>,
+    /// Those that need a reader, and since when. The first has waited the longest.
+    waiting: VecDeque<(SubscriberId, Instant)>,
+    next_reader: ReaderId,
+    bytes: usize,
+}
+
+impl Subscriptions {
+    pub(super) fn new(limits: Limits) -> Self {
+        let (routes, subscribers, readers, waiting) = Default::default();
+        Self { limits, routes, subscribers, readers, waiting, next_reader: 0, bytes: 0 }
+    }
+
+    pub(super) fn subscribe(
+        &mut self,
+        from: Cursor,
+        (scope, patience): (Scope, u32),
+        has_news: Arc<Notify>,
+        now: Instant,
+    ) -> SubscriberId {
+        let id = self.routes.add(scope);
+        let subscriber = Subscriber {
+            from,
+            patience,
+            reader: None,
+            was_served: false,
+            queue: VecDeque::new(),
+            bytes: 0,
+            told: None,
+            blame: Duration::ZERO,
+            untouched_since: now,
+            has_news,
+        };
+        self.subscribers.insert(id, subscriber);
+        self.find_reader(id, now);
+        id
+    }
+
+    pub(super) fn unsubscribe(&mut self, id: SubscriberId) {
+        self.part(id);
+        self.routes.remove(id);
+        self.waiting.retain(|(other, _)| *other != id);
+        if let Some(subscriber) = self.subscribers.remove(&id) {
+            self.bytes -= subscriber.bytes;
+            subscriber.has_news.notify_one();
+        }
+    }
+
+    /// Moves some of its queue into `items`. False if it was dropped. With an empty queue it learns
+    /// the reader's progress if that `is_due`, or as soon as the reader is at the `awaited` place.
+    pub(super) fn take(
+        &mut self,
+        id: SubscriberId,
+        (is_due, awaited): (bool, Option<&Place>),
+        items: &mut VecDeque<Item>,
+        now: Instant,
+    ) -> bool {
+        let share = self.share();
+        let Some(subscriber) = self.subscribers.get_mut(&id) else { return false };
+        let (was_large, mut taken) = (subscriber.bytes > share, 0);
+        while taken < TAKEN_BYTES
+            && let Some((item, bytes)) = subscriber.queue.pop_front()
+        {
+            items.push_back(item);
+            taken += bytes;
+        }
+        subscriber.bytes -= taken;
+        self.bytes -= taken;
+        subscriber.untouched_since = now;
+        if subscriber.queue.is_empty() {
+            subscriber.blame = Duration::ZERO;
+            subscriber.queue.shrink_to(16);
+        }
+        let Some(reader) = subscriber.reader.and_then(|it| self.readers.get_mut(&it)) else {
+            return true;
+        };
+        if was_large {
+            reader.has_room.notify_one();
+        }
+        if taken > 0 {
+            return true;
+        }
+        let has_arrived = awaited.is_some_and(|it| !reader.progress.read_up_to.is_before(it));
+        if (is_due || has_arrived) && subscriber.told != Some(reader.version) && reader.version > 0
+        {
+            subscriber.told = Some(reader.version);
+            items.push_back(Item::Progress(Arc::clone(&reader.progress)));
+            items.extend(reader.is_idle.then_some(Item::Heartbeat));
+        } else if let Some(awaited) = awaited {
+            reader.hurried.insert(id, awaited.clone());
+        }
+        true
+    }
+
+    /// The next reader to open, if one is needed and may be.
+    pub(super) fn next_opening(&mut self) -> Option<Opening> {
+        let (first, _) =
+            self.waiting.front().filter(|_| self.readers.len() < self.limits.readers)?;
+        let first = &self.subscribers[first].from;
+        let others = self.waiting.iter().map(|(id, _)| &self.subscribers[id].from);
+        let cursor = others.fold(first, |earliest, other| {
+            let is_better = serves(other, earliest) && self.limits.lets_join(other, first);
+            if is_better { other } else { earliest }
+        });
+        let (id, cursor) = (self.next_reader, cursor.clone());
+        let (has_room, is_closed) = (Arc::new(Notify::new()), CancellationToken::new());
+        let reader = Reader {
+            cursor: cursor.clone(),
+            progress: Arc::default(),
+            version: 0,
+            is_idle: false,
+            tables: HashMap::default(),
+            subscribers: BTreeSet::new(),
+            large: BTreeSet::new(),
+            hurried: BTreeMap::new(),
+            unwoken: Vec::new(),
+            turn_began: None,
+            has_passed_one: false,
+            settled_at: cursor.position.place.clone(),
+            held_up: None,
+            has_room: Arc::clone(&has_room),
+            is_closed: is_closed.clone(),
+        };
+        self.readers.insert(id, reader);
+        self.next_reader += 1;
+        self.pick_up(id);
+        let served = self.readers[&id].subscribers.iter();
+        let patience = served.map(|it| self.subscribers[it].patience).max().unwrap_or(1);
+        Some(Opening { id, cursor, patience, has_room, is_closed })
+    }
+
+    /// Whether the reader is to hold the rows that follow a table map.
+    pub(super) fn meet_table(&mut self, id: ReaderId, spelling: &[u8]) -> bool {
+        let Some(reader) = self.readers.get_mut(&id) else { return false };
+        let route = self.routes.of(spelling);
+        let is_held = route.subscribers.iter().any(|it| reader.subscribers.contains(it));
+        let these = if is_held { Held::All } else { Held::None };
+        let so_far = reader.tables.entry(Arc::clone(&route.spelling)).or_insert(these);
+        if *so_far != these {
+            *so_far = Held::Some;
+        }
+        is_held
+    }
+
+    /// Queues a transaction for those that may have an interest in it. One that has a `bare` form
+    /// goes to all.
+    pub(super) fn route(
+        &mut self,
+        id: ReaderId,
+        whole: Arc<Transaction>,
+        (bare, has_statement): (Option<Arc<Transaction>>, bool),
+        now: Instant,
+    ) {
+        let Some(reader) = self.readers.get_mut(&id) else { return };
+        let (mut tables, mut receivers, mut latecomers) = (Vec::new(), Vec::new(), Vec::new());
+        for (spelling, held) in reader.tables.drain() {
+            let interested = self.routes.of(&spelling).subscribers.iter();
+            let served = interested.filter(|it| reader.subscribers.contains(it));
+            if held == Held::All { &mut receivers } else { &mut latecomers }
+                .extend(served.copied());
+            tables.extend((held != Held::None).then_some(spelling));
+        }
+        reader.tables.shrink_to(16);
+        if bare.is_some() {
+            receivers = Vec::from_iter(reader.subscribers.iter().copied());
+        }
+        // They have joined since rows that they need were passed over.
+        latecomers.retain(|it| !has_seen(&self.subscribers[it].from, &whole));
+        latecomers.into_iter().for_each(|it| self.unsubscribe(it));
+        receivers.sort_unstable();
+        receivers.dedup();
+        let lacks_it = |it: &Subscriber| !has_seen(&it.from, &whole);
+        receivers.retain(|it| self.subscribers.get(it).is_some_and(lacks_it));
+        if !receivers.is_empty() {
+            let bytes = whole.spill.as_ref().map_or(whole.events.capacity(), |_| SPILL_BYTES);
+            let routed =
+                Arc::new(Routed { whole: Arc::clone(&whole), tables, bare, has_statement });
+            for &receiver in &receivers {
+                self.tell(receiver, now);
+                self.push(receiver, Item::Transaction(Arc::clone(&routed)), bytes, now);
+            }
+        }
+        let Some(reader) = self.readers.get_mut(&id) else { return };
+        reader.cursor.pass(&whole);
+        Arc::make_mut(&mut reader.progress).pass(&whole);
+        reader.version += 1;
+        (reader.is_idle, reader.has_passed_one) = (false, true);
+        for receiver in receivers {
+            self.subscribers.entry(receiver).and_modify(|it| it.told = Some(reader.version));
+        }
+    }
+
+    pub(super) fn enter_file(&mut self, id: ReaderId, head: FileHead, now: Instant) {
+        let Some(reader) = self.readers.get_mut(&id) else { return };
+        reader.cursor.enter_file(&head);
+        let head = Arc::new(head);
+        for subscriber in reader.subscribers.clone() {
+            self.tell(subscriber, now);
+            self.push(subscriber, Item::FileHead(Arc::clone(&head)), 0, now);
+        }
+    }
+
+    /// To be called when the reader has routed what had arrived, with where that leaves it.
+    pub(super) fn settle(
+        &mut self,
+        id: ReaderId,
+        (cursor, unfinished): (Cursor, Option<Place>),
+        is_idle: bool,
+        now: Instant,
+    ) {
+        let Some(reader) = self.readers.get_mut(&id) else { return };
+        if is_idle || !reader.progress.is_at(&cursor, unfinished.as_ref()) {
+            Arc::make_mut(&mut reader.progress).follow(&cursor, unfinished);
+            reader.version += 1;
+        }
+        let is_between = reader.progress.unfinished.is_none();
+        if is_between {
+            reader.tables.clear();
+        }
+        let before = std::mem::replace(&mut reader.settled_at, cursor.position.place.clone());
+        (reader.cursor, reader.is_idle) = (cursor, is_idle);
+        let has_passed_one = std::mem::take(&mut reader.has_passed_one);
+        if has_passed_one || is_idle && reader.is_flowing() {
+            reader.turn_began.get_or_insert(now);
+        }
+        let read_up_to = &reader.progress.read_up_to;
+        for (it, _) in reader.hurried.extract_if(.., |_, awaited| !read_up_to.is_before(awaited)) {
+            self.subscribers[&it].has_news.notify_one();
+        }
+        reader.unwoken.drain(..).for_each(|it| it.notify_one());
+        self.pick_up(id);
+        self.merge(id, &before, now);
+        // A long transaction is not begun again and again.
+        if (has_passed_one || is_between) && self.has_had_its_turn(id, now) {
+            for subscriber in self.release(id, now) {
+                self.waiting.push_back((subscriber, now));
+            }
+        }
+    }
+
+    /// Whether the reader must wait for room in a queue. While it does, it asks again and again.
+    pub(super) fn is_held_up(&mut self, id: ReaderId, now: Instant) -> bool {
+        let (share, is_short) = (self.share(), self.bytes > self.limits.total_bytes);
+        let Some(reader) = self.readers.get_mut(&id) else { return false };
+        let subscribers = &mut self.subscribers;
+        reader.large.retain(|it| subscribers[it].bytes > share);
+        let limit = if is_short { share } else { self.limits.queue_bytes };
+        let full = Vec::from_iter(reader.large.iter().filter(|it| subscribers[it].bytes > limit));
+        if full.is_empty() {
+            reader.held_up = None;
+            return false;
+        }
+        let (since, looked) = reader.held_up.unwrap_or((now, now));
+        reader.held_up = Some((since, now));
+        let is_stalled = |since| now - since > STALLED_AFTER;
+        let mut dropped: Vec<SubscriberId> = Vec::new();
+        if is_stalled(since) {
+            dropped.extend(full);
+        } else if reader.subscribers.iter().any(|it| subscribers[it].queue.is_empty()) {
+            for &id in full {
+                let Some(it) = subscribers.get_mut(&id) else { continue };
+                let parts = if it.bytes > self.limits.queue_bytes { 1 } else { SHARED_BLAME };
+                it.blame += (now - looked) / parts;
+                dropped.extend((it.blame > PATIENCE).then_some(id));
+            }
+        }
+        if is_short {
+            let hoards = |it: &Subscriber| it.bytes > share && is_stalled(it.untouched_since);
+            dropped.extend(subscribers.iter().filter(|(_, it)| hoards(it)).map(|(id, _)| *id));
+        }
+        dropped.into_iter().for_each(|it| self.unsubscribe(it));
+        true
+    }
+
+    /// The reader has ended. Those whom their own connection may have spared try another.
+    pub(super) fn fail(&mut self, id: ReaderId, fault: &Fault, now: Instant) {
+        let Some(reader) = self.readers.get(&id) else { return };
+        let (at, was_open) = (reader.cursor.clone(), reader.version > 0);
+        // There may be no room for the rows, which is nothing to those who do not want them.
+        let mut holders = BTreeSet::new();
+        for spelling in reader.tables.keys() {
+            holders.extend(self.routes.of(spelling).subscribers.iter().copied());
+        }
+        let mut served = self.release(id, now);
+        let is_there = |it: &Subscriber| serves(&it.from, &at);
+        holders.retain(|it| served.contains(it) && is_there(&self.subscribers[it]));
+        let is_passing = fault.cause == Cause::Unavailable;
+        // The server may come back with another log than their positions were held against.
+        if is_passing && !fault.is(Symptom::NoConnection) {
+            served.extend(self.waiting.drain(..).map(|(it, _)| it));
+        }
+        for id in served {
+            let subscriber = &self.subscribers[&id];
+            let is_hit = is_there(subscriber) && (holders.is_empty() || holders.contains(&id));
+            if !is_passing && !is_hit {
+                self.waiting.push_back((id, now));
+            } else if !is_passing && !was_open && subscriber.was_served {
+                // Its file may have been purged while it waited, which a check will tell.
+                self.unsubscribe(id);
+            } else {
+                self.push(id, Item::Fault(fault.clone()), 0, now);
+            }
+        }
+    }
+
+    fn share(&self) -> usize {
+        (self.limits.total_bytes / self.subscribers.len().max(1)).min(self.limits.queue_bytes)
+    }
+
+    /// Queues the reader's progress, unless the queue leads up to that.
+    fn tell(&mut self, id: SubscriberId, now: Instant) {
+        let Some(subscriber) = self.subscribers.get_mut(&id) else { return };
+        let Some(reader) = subscriber.reader.and_then(|it| self.readers.get(&it)) else { return };
+        if reader.version > 0 && subscriber.told.replace(reader.version) != Some(reader.version) {
+            self.push(id, Item::Progress(Arc::clone(&reader.progress)), 0, now);
+        }
+    }
+
+    fn push(&mut self, id: SubscriberId, item: Item, bytes: usize, now: Instant) {
+        let (share, bytes) = (self.share(), bytes + ITEM_BYTES);
+        let Some(subscriber) = self.subscribers.get_mut(&id) else { return };
+        let mut reader = subscriber.reader.and_then(|it| self.readers.get_mut(&it));
+        if subscriber.queue.is_empty() {
+            subscriber.untouched_since = now;
+            match &mut reader {
+                Some(reader) => reader.unwoken.push(Arc::clone(&subscriber.has_news)),
+                None => subscriber.has_news.notify_one(),
+            }
+        }
+        subscriber.queue.push_back((item, bytes));
+        subscriber.bytes += bytes;
+        self.bytes += bytes;
+        if let Some(reader) = reader.filter(|_| subscriber.bytes > share) {
+            reader.large.insert(id);
+        }
+    }
+
+    fn find_reader(&mut self, id: SubscriberId, now: Instant) {
+        let from = &self.subscribers[&id].from;
+        let fitting = self.readers.iter().filter(|(_, it)| self.limits.lets_join(&it.cursor, from));
+        match fitting.max_by_key(|(_, it)| it.rank()) {
+            Some((&reader, _)) => self.join(id, reader),
+            None => self.waiting.push_back((id, now)),
+        }
+    }
+
+    /// Has the reader serve those of the waiting that it is about to reach.
+    fn pick_up(&mut self, reader: ReaderId) {
+        for (id, since) in std::mem::take(&mut self.waiting) {
+            if self.limits.lets_join(&self.readers[&reader].cursor, &self.subscribers[&id].from) {
+                self.join(id, reader);
+            } else {
+                self.waiting.push_back((id, since));
+            }
+        }
+    }
+
+    fn join(&mut self, id: SubscriberId, to: ReaderId) {
+        if let Some((subscriber, reader)) =
+            self.subscribers.get_mut(&id).zip(self.readers.get_mut(&to))
+        {
+            (subscriber.reader, subscriber.told) = (Some(to), None);
+            reader.subscribers.insert(id);
+            reader.large.insert(id);
+            // It may await a place.
+            subscriber.has_news.notify_one();
+        }
+    }
+
+    /// Takes a subscriber from its reader, which is closed if that was its last.
+    fn part(&mut self, id: SubscriberId) {
+        let Some(from) = self.subscribers.get_mut(&id).and_then(|it| it.reader.take()) else {
+            return;
+        };
+        let Some(reader) = self.readers.get_mut(&from) else { return };
+        reader.subscribers.remove(&id);
+        reader.large.remove(&id);
+        reader.hurried.remove(&id);
+        reader.has_room.notify_one();
+        if reader.subscribers.is_empty() {
+            reader.unwoken.drain(..).for_each(|it| it.notify_one());
+            reader.is_closed.cancel();
+            self.readers.remove(&from);
+        }
+    }
+
+    /// Closes a reader. Its subscribers keep their queues, and need another from where it is.
+    fn release(&mut self, id: ReaderId, now: Instant) -> BTreeSet<SubscriberId> {
+        let reader = &self.readers[&id];
+        let (served, at, was_open) =
+            (reader.subscribers.clone(), reader.cursor.clone(), reader.version > 0);
+        for &id in &served {
+            self.tell(id, now);
+            self.part(id);
+            self.subscribers.entry(id).and_modify(|it| {
+                it.was_served |= was_open;
+                if serves(&it.from, &at) || it.from.position.place.is_before(&at.position.place) {
+                    it.from.clone_from(&at);
+                }
+            });
+        }
+        served
+    }
+
+    /// Merges the reader with one that it has reached since it was at `before`.
+    fn merge(&mut self, id: ReaderId, before: &Place, now: Instant) {
+        let reader = &self.readers[&id];
+        let is_reached = |(other, it): &(&ReaderId, &Reader)| {
+            **other != id
+                && it.is_flowing()
+                && !it.cursor.position.place.is_before(before)
+                && serves(&it.cursor, &reader.cursor)
+        };
+        let Some((&other, reached)) = self.readers.iter().find(is_reached) else { return };
+        let is_larger = reader.subscribers.len() > reached.subscribers.len();
+        let (from, to) = match reader.is_flowing() && serves(&reader.cursor, &reached.cursor) {
+            true if is_larger => (other, id),
+            _ => (id, other),
+        };
+        for subscriber in self.release(from, now) {
+            self.join(subscriber, to);
+        }
+    }
+
+    /// The foremost reader never has: it serves those that have caught up.
+    fn has_had_its_turn(&self, id: ReaderId, now: Instant) -> bool {
+        let is_over = |since: Instant| now - since >= TURN;
+        self.waiting.front().is_some_and(|(_, since)| is_over(*since))
+            && self.readers.len() >= self.limits.readers
+            && self.readers.get(&id).is_some_and(|it| it.turn_began.is_some_and(is_over))
+            && self.readers.iter().max_by_key(|(_, it)| it.rank()).is_some_and(|it| *it.0 != id)
+    }
+}
+
+impl Reader {
+    /// It is open, has got to where it was asked to begin, and has room.
+    fn is_flowing(&self) -> bool {
+        self.version > 0
+            && self.held_up.is_none()
+            && !self.cursor.read_up_to.is_before(&self.cursor.position.place)
+    }
+
+    fn rank(&self) -> (u64, u64, usize) {
+        let place = &self.cursor.position.place;
+        (place.file_number(), place.offset, self.subscribers.len())
+    }
+}
+
+impl Limits {
+    fn lets_join(&self, reader: &Cursor, subscriber: &Cursor) -> bool {
+        let (behind, ahead) = (&reader.position.place, &subscriber.position.place);
+        // What is left of the file before is not known.
+        let is_near = match behind.file == ahead.file {
+            true => ahead.offset.saturating_sub(behind.offset) <= self.near,
+            false => ahead.offset <= self.near && ahead.file_number() == behind.file_number() + 1,
+        };
+        is_near && serves(reader, subscriber)
+    }
+}
