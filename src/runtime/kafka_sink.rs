@@ -197,6 +197,8 @@ impl Sink for KafkaSink {
                 reply.with(self.call(move |kafka| kafka.uuids(&expected, &others)).await)
             }
             Claim { claim, takes_over, reply } => {
+                let mailbox = self.attempt.mailbox.as_mut().expect(OUT_OF_TURN);
+                mailbox.own_claim = claim.as_ref().map(|(.., owner)| owner.clone());
                 let (history, metrics) = (self.history.clone(), Arc::clone(&self.metrics));
                 let write = move |_: &Destination, writer: &mut StateWriter| {
                     history.resume(writer, &metrics)?;
@@ -224,7 +226,7 @@ impl Sink for KafkaSink {
             }
             Requests(reply) => {
                 let mailbox = self.attempt.mailbox.as_mut().expect(OUT_OF_TURN);
-                reply.with(Ok(std::iter::from_fn(|| mailbox.take()).collect()))
+                reply.with(mailbox.take())
             }
             Signals { topic, from, waits, reply } => {
                 let kafka = Arc::clone(self.destination());

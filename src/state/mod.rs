@@ -109,6 +109,14 @@ pub(crate) struct Owner {
     pub process: String,
 }
 
+impl Owner {
+    /// If the record is a claim.
+    pub(crate) fn in_record(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
+        let Ok(format::StateKey::Owner) = serde_json::from_slice(key) else { return None };
+        serde_json::from_slice(value?).ok()
+    }
+}
+
 /// Everything that the topic held when it was read.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {

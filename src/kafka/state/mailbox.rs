@@ -1,4 +1,4 @@
-//! Watches state topics for requests.
+//! Watches state topics for requests, and for the claims of other copies.
 //!
 //! A client costs threads and memory, so all pipelines of a process that reach a cluster in the
 //! same way share one consumer to watch their topics.
@@ -13,8 +13,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use crate::kafka::{Cluster, Observer};
-use crate::model::Fault;
-use crate::state::{Posted, requests};
+use crate::model::{Cause, Fault};
+use crate::state::{Owner, Posted, requests};
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -22,13 +22,20 @@ const POLL: Duration = Duration::from_secs(1);
 pub(crate) struct Mailbox {
     watcher: Arc<RequestWatcher>,
     topic: String,
-    posted: mpsc::UnboundedReceiver<Posted>,
+    posted: mpsc::UnboundedReceiver<Mail>,
+    /// The claim that this attempt writes, if it writes one.
+    pub own_claim: Option<Owner>,
+}
+
+enum Mail {
+    Request(Posted),
+    Claim(Owner),
 }
 
 struct RequestWatcher {
     cluster: Cluster,
     consumer: Arc<BaseConsumer<Observer>>,
-    mailboxes: Mutex<HashMap<String, mpsc::UnboundedSender<Posted>>>,
+    mailboxes: Mutex<HashMap<String, mpsc::UnboundedSender<Mail>>>,
 }
 
 static WATCHERS: Mutex<Vec<Weak<RequestWatcher>>> = Mutex::new(Vec::new());
@@ -45,13 +52,25 @@ impl Mailbox {
             .add_partition_offset(topic, 0, Offset::Offset(offset))
             .and_then(|()| watcher.consumer.incremental_assign(&partition));
         drop(mailboxes);
-        let mailbox = Self { watcher, topic: topic.to_owned(), posted };
+        let mailbox = Self { watcher, topic: topic.to_owned(), posted, own_claim: None };
         let doing = format!("cannot watch state topic {topic}");
         assigned.map(|()| mailbox).map_err(|error| cluster.fault_from(&doing, &error))
     }
 
-    pub(crate) fn take(&mut self) -> Option<Posted> {
-        self.posted.try_recv().ok()
+    /// A copy that is idle on a shared binlog reader has no other way to learn that it is fenced.
+    pub(crate) fn take(&mut self) -> Result<Vec<Posted>, Fault> {
+        let mut requests = Vec::new();
+        while let Ok(mail) = self.posted.try_recv() {
+            match mail {
+                Mail::Request(posted) => requests.push(posted),
+                Mail::Claim(owner) if Some(&owner) == self.own_claim.as_ref() => {}
+                Mail::Claim(Owner { process, .. }) => {
+                    let what = format!("another copy is claiming the pipeline ({process})");
+                    return Err(Fault::new(Cause::Fenced, what, "run one copy of each pipeline"));
+                }
+            }
+        }
+        Ok(requests)
     }
 }
 
@@ -99,10 +118,11 @@ impl RequestWatcher {
         while !self.retire_if_unused() {
             let Some(Ok(message)) = self.consumer.poll(POLL) else { continue };
             if let Some(key) = message.key()
-                && let Some(posted) = requests::in_record(key, message.payload())
+                && let Some(mail) = (requests::in_record(key, message.payload()).map(Mail::Request))
+                    .or_else(|| Owner::in_record(key, message.payload()).map(Mail::Claim))
                 && let Some(mailbox) = self.mailboxes.lock().get(message.topic())
             {
-                let _ = mailbox.send(posted);
+                let _ = mailbox.send(mail);
             }
         }
     }

@@ -90,7 +90,16 @@ fn share_stall_and_leave(kind: &str, list_replicas: &str) {
     });
     await_one_reader(&fleet, &user);
     fleet.assert_exact();
-    worker.process.terminate().succeeds().hides("retrying from the checkpoint");
+    assert!(!worker.stderr().contains("retrying from the checkpoint"));
+
+    // A second copy of one takes that over, though there is nothing to write, and no other.
+    let reader = await_one_reader(&fleet, &user);
+    fleet.set("pipeline.for_each", vec!["1"]);
+    let _copy = fleet.start();
+    let error = worker.wait_for_state("1", "failed")["last_error"]["message"].to_string();
+    assert!(error.contains("has taken over"), "{error}");
+    assert_eq!(worker.in_state("streaming"), ["0", "2"]);
+    assert!(readers(&fleet, &user).contains(&reader));
     fleet.sql(&format!("DROP USER {user}"));
 }
 
