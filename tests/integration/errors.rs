@@ -146,6 +146,8 @@ fn pipelines_leave_connections_to_the_application_and_wait_for_more() {
     let mut fleet = Fleet::on(&mysql, &Kafka::shared(), 7);
     // Two of seven derived ids are equal in one run of fifty, and MariaDB then allows one reader.
     fleet.set("mysql.server_id", "700{{ iteration }}");
+    // So that each needs connections of its own.
+    fleet.set("mysql.timeout", "1{{ iteration }}s");
     fleet.set("retry.max_backoff", "1s");
     fleet.set("mysql.connect_for", "1s");
     let mut root = mysql.session();

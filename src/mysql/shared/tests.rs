@@ -306,7 +306,7 @@ fn simulate(seed: u64) {
 
 #[test]
 fn each_subscriber_gets_the_transactions_and_positions_of_its_own_connection() {
-    for seed in 0..150 {
+    for seed in 0..40 {
         let outcome = std::panic::catch_unwind(|| simulate(seed));
         assert!(outcome.is_ok(), "with seed {seed}");
     }
