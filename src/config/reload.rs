@@ -22,8 +22,10 @@ pub(crate) fn reload(
     current: &[&Pipeline],
     judge: impl FnOnce(&ByFile) -> BTreeMap<PathBuf, Fault>,
 ) -> Reloaded {
+    let mut current_by_file = HashMap::<&Path, Vec<&Pipeline>>::new();
+    current.iter().for_each(|it| current_by_file.entry(&it.path).or_default().push(it));
     let current_in = |file: &Path| -> Vec<Pipeline> {
-        current.iter().filter(|pipeline| pipeline.path == file).copied().cloned().collect()
+        current_by_file.get(file).into_iter().flatten().copied().cloned().collect()
     };
     let (mut by_file, mut refused) = (BTreeMap::new(), BTreeMap::new());
     for path in paths {

@@ -7,6 +7,7 @@
 use mysql_async::Row;
 
 use super::Inspector;
+use super::connection::{Locks, Rejected};
 use super::errors::GONE;
 use super::sql::{account, rows_about};
 use crate::config::TableFilter;
@@ -14,6 +15,7 @@ use crate::model::{Fault, Grants, TableName, quote_identifier};
 
 /// The account may not read the database, the table, or one of its columns.
 const DENIED: &[u16] = &[1044, 1142, 1143];
+const DATABASES: &str = "SELECT SCHEMA_NAME FROM information_schema.SCHEMATA";
 const UNUSED_NAME: &str = "binwake_asks_for_its_grants";
 
 impl Inspector {
@@ -21,17 +23,31 @@ impl Inspector {
         let ignores_case = self.server.dialect().ignores_case();
         let matches_any_in =
             |database: &str| filter.matches(&TableName::new(database, UNUSED_NAME), ignores_case);
-        let is_global = self.sees_all_of(UNUSED_NAME).await?;
+        let first = [selecting(&TableName::new(UNUSED_NAME, UNUSED_NAME)), DATABASES.to_owned()];
+        let mut answers = self.connection().await?.rows_of_each(&first, Locks::Awaited).await?;
+        let is_global = is_granted(answers.remove(0))?;
+        let databases = answers.remove(0).map_err(|rejected| rejected.fault)?;
         let mut grants = Grants { is_global, ..Grants::default() };
         if !is_global && matches_any_in(UNUSED_NAME) {
             grants.warnings.push(self.unseen_tables("every database", "*"));
         }
-        let query = "SELECT SCHEMA_NAME FROM information_schema.SCHEMATA";
-        let mut databases: Vec<String> = self.connection().await?.rows(query).await?;
+        let mut databases: Vec<String> = first_column(databases).collect();
         databases.retain(|database| filter.may_match_database(database, ignores_case));
-        for database in databases {
-            let tables = self.tables_with_rows(&database).await?;
-            if !is_global && !self.sees_all_of(&database).await? {
+        let whole = |database: &String| selecting(&TableName::new(database, UNUSED_NAME));
+        let queries = databases.iter().map(|it| listing(it));
+        let queries =
+            Vec::from_iter(queries.chain(databases.iter().filter(|_| !is_global).map(whole)));
+        let mut lists = self.connection().await?.rows_of_each(&queries, Locks::Awaited).await?;
+        let mut wholes = lists.split_off(databases.len()).into_iter();
+        for (database, list) in databases.into_iter().zip(lists) {
+            let rows = match list {
+                Err(Rejected { code, .. }) if GONE.contains(&code) || DENIED.contains(&code) => {
+                    Vec::new()
+                }
+                list => list.map_err(|rejected| rejected.fault)?,
+            };
+            let tables = Vec::from_iter(first_column(rows).map(|it| TableName::new(&database, it)));
+            if !wholes.next().map_or(Ok(true), is_granted)? {
                 let is_open = |name| filter.matches_by_wildcard(name, ignores_case);
                 if matches_any_in(&database) || tables.iter().any(is_open) {
                     let whole = format!("all of database {database}");
@@ -70,10 +86,8 @@ impl Inspector {
 
     /// Whether the grants cover all its columns. The table need not exist.
     async fn may_select(&mut self, name: &TableName) -> Result<bool, Fault> {
-        let query = format!("SELECT * FROM {} LIMIT 0", name.quoted());
-        let connection = self.connection().await?;
-        let answer = connection.rows_unless::<Row>(&query, &[GONE, DENIED].concat()).await?;
-        Ok(answer.is_some() || GONE.contains(&connection.tolerated))
+        let (query, connection) = ([selecting(name)], self.connection().await?);
+        is_granted(connection.rows_of_each(&query, Locks::Awaited).await?.remove(0))
     }
 
     /// The fault for a table whose rows the account may not read in full.
@@ -91,16 +105,6 @@ impl Inspector {
         ))
     }
 
-    async fn tables_with_rows(&mut self, database: &str) -> Result<Vec<TableName>, Fault> {
-        let query = format!(
-            "SHOW FULL TABLES FROM {} WHERE Table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')",
-            quote_identifier(database)
-        );
-        let rows: Option<Vec<(String, String)>> =
-            self.connection().await?.rows_unless(&query, &[GONE, DENIED].concat()).await?;
-        Ok(rows.into_iter().flatten().map(|(table, _)| TableName::new(database, table)).collect())
-    }
-
     fn unseen_tables(&self, whole: &str, quoted: &str) -> Fault {
         let endpoint = &self.server.endpoint;
         endpoint.refusal(
@@ -115,4 +119,30 @@ impl Inspector {
             ),
         )
     }
+}
+
+fn selecting(name: &TableName) -> String {
+    format!("SELECT * FROM {} LIMIT 0", name.quoted())
+}
+
+/// Takes the answer to [`selecting`].
+fn is_granted(answer: Result<Vec<Row>, Rejected>) -> Result<bool, Fault> {
+    match answer {
+        Ok(_) => Ok(true),
+        Err(Rejected { code, .. }) if GONE.contains(&code) => Ok(true),
+        Err(Rejected { code, .. }) if DENIED.contains(&code) => Ok(false),
+        Err(Rejected { fault, .. }) => Err(fault),
+    }
+}
+
+/// Of the tables that have rows of their own.
+fn listing(database: &str) -> String {
+    format!(
+        "SHOW FULL TABLES FROM {} WHERE Table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')",
+        quote_identifier(database)
+    )
+}
+
+fn first_column(rows: Vec<Row>) -> impl Iterator<Item = String> {
+    rows.into_iter().filter_map(|row| row.get_opt(0)?.ok())
 }

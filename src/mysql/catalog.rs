@@ -6,6 +6,9 @@
 //! again inside a transaction, whose shared lock holds off its DDL for that moment.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use mysql_async::Row;
 
 use super::Inspector;
 use super::connection::Locks;
@@ -13,14 +16,25 @@ use super::continuity::landmark_at;
 use super::definition::UNOPENED;
 use super::errors::NOT_READABLE;
 use crate::config::{SYSTEM_SCHEMAS, TableFilter};
-use crate::model::{Fault, Place, Position, TableName, quote_identifier};
+use crate::model::{Fault, Place, Position, Symptom, TableName, quote_identifier};
 use crate::schema::{Catalog, Entry};
 
 /// Tables outside the captured databases matter when one is renamed or copied into them. So many
 /// are read for that case; any other is looked up if it comes to that.
 const BYSTANDERS: usize = 1000;
+/// Each pipeline keeps its own, so those of one process have this many among them.
+const BYSTANDERS_IN_A_PROCESS: usize = 10_000;
+/// So many are listed in one round trip.
+const DATABASES_AT_ONCE: usize = 200;
 /// After so many readings, what DDL keeps changing is left unknown.
 const READINGS: usize = 5;
+
+static PIPELINES: AtomicUsize = AtomicUsize::new(1);
+
+/// Tells how many pipelines this process has.
+pub(crate) fn share_catalogs_among(pipelines: usize) {
+    PIPELINES.store(pipelines.max(1), Ordering::Relaxed);
+}
 
 impl Inspector {
     /// The catalog, and a position at the end of the log for which it holds.
@@ -30,27 +44,19 @@ impl Inspector {
     ) -> Result<(Catalog, Position), Fault> {
         let server = self.server.clone();
         let mut position = self.end_of_log().await?;
-        let mut catalog = Catalog::new(server.dialect());
-        let mut room = BYSTANDERS;
-        for (name, charset) in self.list_databases().await? {
-            let is_captured = self.may_capture(filter, &name);
-            if !is_captured && (room == 0 || SYSTEM_SCHEMAS.contains(&name.as_str())) {
-                continue;
-            }
-            let Some(tables) = self.list_tables(&name, is_captured).await? else { continue };
-            if !is_captured {
-                let Some(left) = room.checked_sub(tables.len().max(1)) else { continue };
-                room = left;
-            }
-            catalog.set_database(&name, &charset);
-            self.read_tables(tables, filter, &mut catalog).await?;
-        }
-        self.read_ancestors(filter, &mut catalog).await?;
+        let head = Place::start_of(&position.place.file);
+        // The landmark takes a connection of its own, whose login is as long as all the reading.
+        let (catalog, landmark) = tokio::join!(self.read_all(filter), landmark_at(&server, &head));
+        let mut catalog = catalog?;
+        let landmark = match landmark {
+            Err(fault) if fault.is(Symptom::NoConnection) => None,
+            landmark => Some(landmark?),
+        };
         let mut end = self.end_of_log().await?;
         let mut pinned = BTreeSet::new();
         for reading in 1.. {
             self.later_ddl = None;
-            let ddl = self.ddl_between(&position.place, &end.place).await?;
+            let ddl = self.ddl_before_the_stream(&position.place, &end.place).await?;
             let tables: Vec<_> =
                 ddl.tables().filter(|&name| !pinned.contains(name)).cloned().collect();
             let databases: BTreeSet<_> = ddl.databases().cloned().collect();
@@ -73,8 +79,42 @@ impl Inspector {
             let restless = pinned.into_iter().chain(tables).collect();
             (pinned, end) = self.read_pinned(restless, filter, &mut catalog).await?;
         }
-        position.landmark = landmark_at(&server, &Place::start_of(&position.place.file)).await?;
+        position.landmark = match landmark {
+            Some(landmark) if position.place.file == head.file => landmark,
+            _ => landmark_at(&server, &Place::start_of(&position.place.file)).await?,
+        };
         Ok((catalog, position))
+    }
+
+    async fn read_all(&mut self, filter: &TableFilter) -> Result<Catalog, Fault> {
+        let mut catalog = Catalog::new(self.server.dialect());
+        let mut databases = self.list_databases().await?;
+        let captured =
+            Vec::from_iter(databases.extract_if(.., |it| self.may_capture(filter, &it.0)));
+        let (listed, mut names) = (self.list_tables(&captured, Locks::Awaited).await?, Vec::new());
+        for ((database, charset), tables) in captured.iter().zip(listed) {
+            catalog.set_database(database, charset);
+            names.extend(tables.into_iter().flatten());
+        }
+        self.read_tables(std::mem::take(&mut names), filter, &mut catalog).await?;
+        let mut room = BYSTANDERS.min(BYSTANDERS_IN_A_PROCESS / PIPELINES.load(Ordering::Relaxed));
+        databases.retain(|(name, _)| !SYSTEM_SCHEMAS.contains(&name.as_str()));
+        databases.truncate(room);
+        for some in databases.chunks(DATABASES_AT_ONCE) {
+            let listed = self.list_tables(some, Locks::Avoided).await?;
+            for ((database, charset), tables) in some.iter().zip(listed) {
+                let Some(tables) = tables.filter(|it| it.len().max(1) <= room) else { continue };
+                room -= tables.len().max(1);
+                catalog.set_database(database, charset);
+                names.extend(tables);
+            }
+            if room == 0 {
+                break;
+            }
+        }
+        self.read_tables(names, filter, &mut catalog).await?;
+        self.read_ancestors(filter, &mut catalog).await?;
+        Ok(catalog)
     }
 
     /// Adds the databases that the filter has come to cover, as far as they were the same at `place`.
@@ -89,7 +129,7 @@ impl Inspector {
                 continue;
             }
             let mut live = Catalog::new(*catalog.dialect());
-            let Some(tables) = self.list_tables(&name, true).await? else { continue };
+            let tables = self.tables_of_captured(&name).await?;
             live.set_database(&name, &charset);
             self.read_tables(tables, filter, &mut live).await?;
             let ddl = self.ddl_from(place).await?;
@@ -147,10 +187,8 @@ impl Inspector {
     ) -> Result<(), Fault> {
         let dialect = *catalog.dialect();
         for (name, charset) in self.list_databases().await? {
-            if folded.contains(&dialect.fold_database(&name))
-                && self.may_capture(filter, &name)
-                && let Some(tables) = self.list_tables(&name, true).await?
-            {
+            if folded.contains(&dialect.fold_database(&name)) && self.may_capture(filter, &name) {
+                let tables = self.tables_of_captured(&name).await?;
                 catalog.set_database(&name, &charset);
                 self.read_tables(tables, filter, catalog).await?;
             }
@@ -207,14 +245,14 @@ impl Inspector {
         filter: &TableFilter,
         catalog: &mut Catalog,
     ) -> Result<(), Fault> {
-        for name in names {
-            let entry = match self.is_captured(filter, &name) {
-                true => self.read_table(&name, false).await?,
-                false => Some(self.try_table(&name).await?.into()),
-            };
-            if let Some(entry) = entry {
-                catalog.set(name, entry);
-            }
+        let (captured, others): (Vec<_>, Vec<_>) =
+            names.into_iter().partition(|name| self.is_captured(filter, name));
+        for (name, table) in captured.iter().zip(self.definitions(&captured, Locks::Awaited).await?)
+        {
+            table.into_iter().for_each(|table| catalog.set(name.clone(), table.into()));
+        }
+        for (name, table) in others.iter().zip(self.definitions(&others, Locks::Avoided).await?) {
+            catalog.set(name.clone(), table.unwrap_or_else(|| Err(UNOPENED.to_owned())).into());
         }
         Ok(())
     }
@@ -224,23 +262,31 @@ impl Inspector {
         self.connection().await?.rows(query).await
     }
 
-    /// `None` for a database that cannot be listed and holds nothing captured.
+    async fn tables_of_captured(&mut self, database: &str) -> Result<Vec<TableName>, Fault> {
+        let listed =
+            self.list_tables(&[(database.to_owned(), String::new())], Locks::Awaited).await?;
+        Ok(listed.into_iter().flatten().flatten().collect())
+    }
+
+    /// Takes what [`Self::list_databases`] gives. `None` is for one that cannot be listed.
     async fn list_tables(
         &mut self,
-        database: &str,
-        may_capture: bool,
-    ) -> Result<Option<Vec<TableName>>, Fault> {
-        let query = format!("SHOW FULL TABLES FROM {}", quote_identifier(database));
-        let connection = self.connection().await?;
-        let rows = match may_capture {
-            true => Some(connection.look(&query, NOT_READABLE).await?.unwrap_or_default()),
-            false => connection.try_look(&query, Locks::Avoided).await?.ok(),
+        databases: &[(String, String)],
+        locks: Locks,
+    ) -> Result<Vec<Option<Vec<TableName>>>, Fault> {
+        let query =
+            |(name, _): &(String, _)| format!("SHOW FULL TABLES FROM {}", quote_identifier(name));
+        let answers =
+            self.look_at_each(&Vec::from_iter(databases.iter().map(query)), locks).await?;
+        let tables = |database: &str, rows: Vec<Row>| {
+            let rows =
+                rows.into_iter().flat_map(mysql_async::from_row_opt::<(String, Option<String>)>);
+            let rows =
+                rows.filter(|(_, kind)| !kind.as_ref().is_some_and(|it| it.contains("VIEW")));
+            rows.map(|(table, _)| TableName::new(database, table)).collect()
         };
-        let Some(rows) = rows else { return Ok(None) };
-        let rows = rows.into_iter().flat_map(mysql_async::from_row_opt::<(String, Option<String>)>);
-        let tables =
-            rows.filter(|(_, kind)| !kind.as_ref().is_some_and(|kind| kind.contains("VIEW")));
-        Ok(Some(tables.map(|(table, _)| TableName::new(database, table)).collect()))
+        let listed = databases.iter().zip(answers);
+        Ok(listed.map(|((name, _), rows)| Some(tables(name, rows.ok()?))).collect())
     }
 
     fn is_captured(&self, filter: &TableFilter, name: &TableName) -> bool {

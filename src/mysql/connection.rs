@@ -17,8 +17,8 @@ use crate::model::Fault;
 pub(super) const LARGEST_PACKET: usize = 1 << 30;
 /// A query may wait for a metadata lock, so it gets this many times `[mysql] timeout`.
 pub(super) const QUERY_PATIENCE: u32 = 6;
-const DEADLOCK: u16 = 1213;
-const DEADLOCK_RETRIES: u32 = 5;
+pub(super) const DEADLOCK: u16 = 1213;
+pub(super) const DEADLOCK_RETRIES: u32 = 5;
 /// The server's limit on a query's time is meant for applications. Ours is `[mysql] timeout`.
 /// So is a short `wait_timeout`, and a session is idle for as long as Kafka takes over a start.
 const SESSION: &str = "SET NAMES utf8mb4, sql_mode = '', time_zone = '+00:00', \

@@ -1,4 +1,4 @@
-//! Reads one table's live definition, and says whether it held at an earlier place in the log.
+//! Reads live definitions of tables, and says whether they held at an earlier place in the log.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mysql_async::Row;
 
-use super::connection::Locks;
+use super::connection::{DEADLOCK, DEADLOCK_RETRIES, Locks, Rejected};
 use super::errors::{GONE, NOT_READABLE};
 use super::sql::account;
 use super::{Inspector, defaults, labels};
@@ -15,6 +15,14 @@ use crate::schema::{self, Catalog, Entry, Session, without_credentials};
 
 pub(super) const UNOPENED: &str = "the server could not open it when the catalog was read";
 
+/// In one round trip.
+const TABLES_AT_ONCE: usize = 1000;
+/// The same while the stream waits.
+const TABLES_IN_A_PART: usize = 32;
+
+/// `None` is for a name without a table, and the error says why a table is not known.
+type Definition = Option<Result<Table, String>>;
+
 impl Inspector {
     /// The live definition. `searches_rows` allows a scan for labels that nothing else has shown.
     pub(crate) async fn read_table(
@@ -22,8 +30,8 @@ impl Inspector {
         name: &TableName,
         searches_rows: bool,
     ) -> Result<Option<Entry>, Fault> {
-        let Some(text) = self.show_create(name).await? else { return Ok(None) };
-        let mut table = self.complete_definition(name, &text, Locks::Awaited).await?;
+        let read = self.definitions(std::slice::from_ref(name), Locks::Awaited).await?;
+        let Some(mut table) = read.into_iter().flatten().next() else { return Ok(None) };
         if let (Ok(table), true) = (&mut table, searches_rows) {
             self.search_rows_for_labels(table).await?;
         }
@@ -35,7 +43,8 @@ impl Inspector {
         &mut self,
         name: &TableName,
     ) -> Result<Result<Table, String>, Fault> {
-        Ok(self.try_table_if_any(name).await?.unwrap_or_else(|| Err(UNOPENED.to_owned())))
+        let read = self.definitions(std::slice::from_ref(name), Locks::Avoided).await?;
+        Ok(read.into_iter().flatten().next().unwrap_or_else(|| Err(UNOPENED.to_owned())))
     }
 
     /// The same for the first of these tables, and for as many more as `time` allows. `None` is a
@@ -46,8 +55,9 @@ impl Inspector {
         time: Duration,
     ) -> Result<Vec<Option<Entry>>, Fault> {
         let (began, mut found) = (Instant::now(), Vec::new());
-        for name in names {
-            found.push(self.try_table_if_any(name).await?.map(Entry::from));
+        for names in names.chunks(TABLES_IN_A_PART) {
+            let read = self.definitions(names, Locks::Avoided).await?;
+            found.extend(read.into_iter().map(|table| table.map(Entry::from)));
             if began.elapsed() >= time {
                 break;
             }
@@ -55,16 +65,56 @@ impl Inspector {
         Ok(found)
     }
 
-    async fn try_table_if_any(
+    /// Where locks are awaited, a table that the account does not see counts as missing.
+    pub(super) async fn definitions(
         &mut self,
-        name: &TableName,
-    ) -> Result<Option<Result<Table, String>>, Fault> {
-        let rows = self.connection().await?.try_look(&show_create(name), Locks::Avoided).await?;
-        match rows.map(definition_in) {
-            Ok(Some(text)) => self.complete_definition(name, &text, Locks::Avoided).await.map(Some),
-            Err(code) if !GONE.contains(&code) => Ok(Some(Err(UNOPENED.to_owned()))),
-            _ => Ok(None),
+        names: &[TableName],
+        locks: Locks,
+    ) -> Result<Vec<Definition>, Fault> {
+        let mut definitions = Vec::with_capacity(names.len());
+        for names in names.chunks(TABLES_AT_ONCE) {
+            for (name, text) in names.iter().zip(self.show_create(names, locks).await?) {
+                definitions.push(match text {
+                    Ok(Some(text)) => Some(self.complete_definition(name, &text, locks).await?),
+                    Err(code) if locks == Locks::Avoided && !GONE.contains(&code) => {
+                        Some(Err(UNOPENED.to_owned()))
+                    }
+                    _ => None,
+                });
+            }
         }
+        Ok(definitions)
+    }
+
+    /// Several looks in one round trip, each with its rows or its error's code. Where locks are
+    /// awaited, any error but that of a missing or hidden name is a fault.
+    pub(super) async fn look_at_each(
+        &mut self,
+        queries: &[String],
+        locks: Locks,
+    ) -> Result<Vec<Result<Vec<Row>, u16>>, Fault> {
+        let mut outcomes = Vec::with_capacity(queries.len());
+        if queries.is_empty() {
+            return Ok(outcomes);
+        }
+        let connection = self.connection().await?;
+        for (query, mut answer) in
+            queries.iter().zip(connection.rows_of_each(queries, locks).await?)
+        {
+            let mut retries = 0..DEADLOCK_RETRIES;
+            while answer.as_ref().is_err_and(|it| it.code == DEADLOCK) && retries.next().is_some() {
+                answer = connection.rows_of_each(&[query], locks).await?.swap_remove(0);
+            }
+            let is_tolerated = |code| match locks {
+                Locks::Awaited => NOT_READABLE.contains(&code),
+                Locks::Avoided => code != DEADLOCK,
+            };
+            outcomes.push(match answer {
+                Err(Rejected { code, fault }) if !is_tolerated(code) => return Err(fault),
+                answer => answer.map_err(|rejected| rejected.code),
+            });
+        }
+        Ok(outcomes)
     }
 
     async fn complete_definition(
@@ -212,10 +262,15 @@ impl Inspector {
         Ok(names)
     }
 
-    /// `None` for what is no table, or is not visible.
-    async fn show_create(&mut self, name: &TableName) -> Result<Option<String>, Fault> {
-        let query = show_create(name);
-        Ok(self.connection().await?.look(&query, NOT_READABLE).await?.and_then(definition_in))
+    /// `None` for what is no table.
+    async fn show_create(
+        &mut self,
+        names: &[TableName],
+        locks: Locks,
+    ) -> Result<Vec<Result<Option<String>, u16>>, Fault> {
+        let queries = Vec::from_iter(names.iter().map(show_create));
+        let answers = self.look_at_each(&queries, locks).await?;
+        Ok(answers.into_iter().map(|rows| rows.map(definition_in)).collect())
     }
 
     /// Each table's `CREATE TABLE`, unless the table has changed since `place`.
@@ -226,9 +281,9 @@ impl Inspector {
     ) -> Result<Vec<Option<String>>, Fault> {
         let (session, dialect) = (Session::plain(self.server.version), self.server.dialect());
         let mut texts = Vec::new();
-        for name in names {
-            texts
-                .push(self.show_create(name).await?.map(|sql| without_credentials(&sql, &session)));
+        for names in names.chunks(TABLES_AT_ONCE) {
+            let shown = self.show_create(names, Locks::Awaited).await?.into_iter();
+            texts.extend(shown.map(|sql| Some(without_credentials(&sql.ok()??, &session))));
         }
         let later = self.ddl_from(place).await?;
         let holds = |name: &TableName| !later.changes_table(&dialect.fold(name.clone()), place);

@@ -6,7 +6,7 @@ use super::assembler::HoldsRows;
 use super::spool::{SpoolSettings, blocks};
 use super::{Inspector, Log, LogStep, Reading, Server};
 use crate::binlog::{Ending, HeldEvent, Transaction, kind};
-use crate::model::{Evidence, Fault, Place, Position, Prepared, TableName};
+use crate::model::{Evidence, Fault, Place, Position, Prepared, Symptom, TableName};
 use crate::schema::Statement;
 
 /// Where DDL last touched each name, in a stretch of the log. Names are folded.
@@ -74,6 +74,24 @@ impl Inspector {
         place: &Place,
         end: &Place,
     ) -> Result<&LaterDdl, Fault> {
+        self.scan_for_ddl(place, end, true).await
+    }
+
+    /// The same while there is no stream, which leaves room for this connection to stay.
+    pub(super) async fn ddl_before_the_stream(
+        &mut self,
+        place: &Place,
+        end: &Place,
+    ) -> Result<&LaterDdl, Fault> {
+        self.scan_for_ddl(place, end, false).await
+    }
+
+    async fn scan_for_ddl(
+        &mut self,
+        place: &Place,
+        end: &Place,
+        hangs_up: bool,
+    ) -> Result<&LaterDdl, Fault> {
         let server = self.server.clone();
         let is_of_use =
             |known: &LaterDdl| !place.is_before(&known.from) && place.is_before(&known.until);
@@ -88,8 +106,16 @@ impl Inspector {
         });
         if found.until.is_before(end) {
             // With the stream's, two connections must be enough.
-            self.hang_up().await;
-            let mut log = open_aside(&server, &found.until, &self.spool).await?;
+            if hangs_up {
+                self.hang_up().await;
+            }
+            let mut log = match open_aside(&server, &found.until, &self.spool).await {
+                Err(fault) if fault.is(Symptom::NoConnection) && !hangs_up => {
+                    self.hang_up().await;
+                    open_aside(&server, &found.until, &self.spool).await?
+                }
+                log => log?,
+            };
             while next_transaction(&mut log, end, &mut |_, _| Some(false)).await? {
                 for block in blocks(log.transaction()) {
                     self.note_ddl(log.transaction(), &block?, &mut found).await?;

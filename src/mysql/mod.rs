@@ -41,6 +41,7 @@ mod triggers;
 mod visibility;
 mod warnings;
 
+pub(crate) use catalog::share_catalogs_among;
 pub(crate) use connection::{Connection, Endpoint};
 pub(crate) use connection_limit::{ConnectionDemand, ConnectionRole};
 pub(crate) use continuity::continue_from;

@@ -3,8 +3,11 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use mysql_async::Row;
+use mysql_async::prelude::FromValue;
+
 use super::Server;
-use super::connection::{Connection, field};
+use super::connection::{Connection, Locks, field};
 use super::hosting::Hosting;
 use super::server::RETENTION_HOURS;
 use super::sql::account;
@@ -13,6 +16,8 @@ use crate::model::{Cause, Fault, Symptom};
 
 pub(crate) const CHOOSE_AN_ID: &str =
     "set [mysql] server_id to a number that no server or replica has";
+const GRANTS: &str = "SHOW GRANTS";
+const USER_CONNECTIONS: &str = "SELECT @@max_user_connections";
 const SHORT_RETENTION: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, Default)]
@@ -50,12 +55,21 @@ pub(crate) async fn preflight(
         checks.refuse(format!("the pipeline's server_id {id} is the server's own"), CHOOSE_AN_ID);
     }
     checks.retention();
-    match checks.log_filters(pipeline).await {
+    // In one round trip. Each check asks again where that has failed, and deals with the error.
+    let queries =
+        [server.log_status_queries()[0], server.channels_query(), GRANTS, USER_CONNECTIONS];
+    let answers = checks.connection.rows_of_each(&queries, Locks::Awaited).await?;
+    let mut answers = answers.into_iter().map(Result::ok);
+    let [status, channels, grants, most] = [(); 4].map(|()| answers.next().flatten());
+    match checks.log_filters(pipeline, status.and_then(|mut rows| rows.pop())).await {
         Err(fault) if fault.is(Symptom::BinlogOff) && !has_log => {}
         outcome => checks.findings.absorb(outcome)?,
     }
-    checks.replica().await?;
-    checks.account().await?;
+    match channels {
+        Some(channels) => checks.judge_replica(!channels.is_empty()),
+        None => checks.replica().await?,
+    }
+    checks.account(grants, most).await?;
     if server.version.is_mariadb() {
         checks.id_is_free(pipeline).await?;
     }
@@ -119,8 +133,11 @@ impl<'a> Checks<'a> {
         self.warn(format!("short binlog retention: {setting}, and {effect}"), fix);
     }
 
-    async fn log_filters(&mut self, pipeline: &Pipeline) -> Result<(), Fault> {
-        let status = self.server.log_status(self.connection).await?;
+    async fn log_filters(&mut self, pipeline: &Pipeline, status: Option<Row>) -> Result<(), Fault> {
+        let status = match status {
+            Some(status) => status,
+            None => self.server.log_status(self.connection).await?,
+        };
         let list = |name| field::<String>(&status, &[name]).unwrap_or_default();
         let (only, ignored) = (list("Binlog_Do_DB"), list("Binlog_Ignore_DB"));
         if only.is_empty() && ignored.is_empty() {
@@ -151,19 +168,24 @@ impl<'a> Checks<'a> {
     }
 
     pub(super) async fn replica(&mut self) -> Result<(), Fault> {
+        let is_replica = match self.server.channels(self.connection).await? {
+            Some(channels) => !channels.is_empty(),
+            None => !logs_applied(self.server) && self.server.is_applying(self.connection).await?,
+        };
+        self.judge_replica(is_replica);
+        Ok(())
+    }
+
+    fn judge_replica(&mut self, is_replica: bool) {
         const REPAIR: &str =
             "For what it has applied meanwhile, run `binwake verify FILE --repair`";
         let (server, logs_applied) = (self.server, logs_applied(self.server));
-        let is_replica = match server.channels(self.connection).await? {
-            Some(channels) => !channels.is_empty(),
-            None => !logs_applied && server.is_applying(self.connection).await?,
-        };
         if server.is_galera() && !logs_applied {
             self.refuse(
                 "it is a Galera node that does not log the other nodes' changes (log_slave_updates = OFF)",
                 format!("turn that option on and restart it. {REPAIR}"),
             );
-            return Ok(());
+            return;
         }
         if is_replica && !logs_applied {
             self.refuse(
@@ -185,12 +207,27 @@ impl<'a> Checks<'a> {
                 "turn that option on if consumers rely on the order across rows",
             );
         }
-        Ok(())
     }
 
-    async fn account(&mut self) -> Result<(), Fault> {
+    /// The first column of the `known` rows, or else of the query's.
+    async fn values<T: FromValue + Send + 'static>(
+        &mut self,
+        known: Option<Vec<Row>>,
+        query: &str,
+    ) -> Result<Vec<T>, Fault> {
+        match known {
+            Some(rows) => Ok(rows.iter().filter_map(|row| row.get_opt(0)?.ok()).collect()),
+            None => self.connection.rows(query).await,
+        }
+    }
+
+    async fn account(
+        &mut self,
+        grants: Option<Vec<Row>>,
+        most_connections: Option<Vec<Row>>,
+    ) -> Result<(), Fault> {
         let account = account(&self.server.endpoint.settings.user);
-        let grants: Vec<String> = self.connection.rows("SHOW GRANTS").await?;
+        let grants: Vec<String> = self.values(grants, GRANTS).await?;
         let allows_reading = |grant: &String| {
             let privileges = grant.split(" ON ").next().unwrap_or_default();
             privileges.contains("SELECT") || privileges.contains("ALL PRIVILEGES")
@@ -203,7 +240,7 @@ impl<'a> Checks<'a> {
             );
         }
         // Waiting for a second connection would never end.
-        if self.connection.rows::<i64>("SELECT @@max_user_connections").await? == [1] {
+        if self.values::<i64>(most_connections, USER_CONNECTIONS).await? == [1] {
             self.refuse(
                 "the account may have one connection (max_user_connections = 1), and a pipeline needs two",
                 format!("run ALTER USER {account} WITH MAX_USER_CONNECTIONS 10"),

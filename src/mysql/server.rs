@@ -214,10 +214,21 @@ impl Server {
         )
     }
 
+    /// The one that this release should know comes first.
+    pub(super) fn log_status_queries(&self) -> [&'static str; 2] {
+        let (old, new) = ("SHOW MASTER STATUS", "SHOW BINARY LOG STATUS");
+        if self.version.is_mariadb() || self.version.number < 80200 {
+            [old, new]
+        } else {
+            [new, old]
+        }
+    }
+
     pub(super) async fn log_status(&self, connection: &mut Connection) -> Result<Row, Fault> {
-        let rows = match connection.rows_unless("SHOW BINARY LOG STATUS", &[SYNTAX_ERROR]).await? {
+        let [likely, other] = self.log_status_queries();
+        let rows = match connection.rows_unless(likely, &[SYNTAX_ERROR]).await? {
             Some(rows) => rows,
-            None => connection.rows("SHOW MASTER STATUS").await?,
+            None => connection.rows(other).await?,
         };
         rows.into_iter().next().ok_or_else(|| self.binlog_off())
     }
@@ -245,12 +256,15 @@ impl Server {
         &self,
         connection: &mut Connection,
     ) -> Result<Option<Vec<Row>>, Fault> {
-        let statement = match self.version.number {
+        connection.rows_unless(self.channels_query(), &[NO_PRIVILEGE]).await
+    }
+
+    pub(super) fn channels_query(&self) -> &'static str {
+        match self.version.number {
             _ if self.version.is_mariadb() => "SHOW ALL SLAVES STATUS",
             ..80022 => "SHOW SLAVE STATUS",
             _ => "SHOW REPLICA STATUS",
-        };
-        connection.rows_unless(statement, &[NO_PRIVILEGE]).await
+        }
     }
 
     /// The id that all of its log's changes have, if it is known to replicate from no other server.

@@ -16,6 +16,7 @@ use crate::kafka::{GroupChange, Health, Membership};
 use crate::model::{Cause, Fault, Symptom};
 use crate::runtime::{self, Destination};
 
+const TOPICS_AT_ONCE: usize = 200;
 const POLL: Duration = Duration::from_millis(100);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long the group waits for a pipeline's last commit. After that, its next owner fences it.
@@ -248,11 +249,27 @@ impl MemberThread {
 
     fn create_topics(&mut self) -> Result<(), Fault> {
         self.existing.retain(|topic| self.offer.contains_key(topic));
-        let mut new = self.offer.clone();
-        new.retain(|topic, _| !self.existing.contains(topic));
+        let new = self.offer.iter().filter(|(topic, _)| !self.existing.contains(*topic));
+        let new = Offer::from_iter(new.map(|(topic, config)| (topic.clone(), config.clone())));
         let Some(first) = new.values().next() else { return Ok(()) };
         let destination = Destination::reach(first.clone())?;
+        for some in Vec::from_iter(&new).chunks(TOPICS_AT_ONCE).filter(|some| some.len() > 1) {
+            let specs =
+                Vec::from_iter(some.iter().map(|it| StateTopic::spec(it.1.kafka.replication)));
+            let wanted = some.iter().zip(&specs).map(|(it, spec)| (it.0.as_str(), Some(spec)));
+            // Each one that is not in order is looked at by itself below, which tells why.
+            let Ok(found) = destination.topics.ensure_all(&Vec::from_iter(wanted)) else { break };
+            for (name, found) in found {
+                let topic = StateTopic { topics: &destination.topics, name: &name };
+                if topic.require_compaction(&found.settings).is_ok() {
+                    self.existing.insert(name);
+                }
+            }
+        }
         for (name, config) in new {
+            if self.existing.contains(&name) {
+                continue;
+            }
             let topic = StateTopic { topics: &destination.topics, name: &name };
             match topic.ensure(config.kafka.replication) {
                 Ok(_) => drop(self.existing.insert(name)),

@@ -64,7 +64,7 @@ impl SharedStatus {
     pub(super) fn overview(&self) -> Overview {
         let latest = self.latest();
         let view = |facts: &PipelineFacts| {
-            let history = latest.histories.get(&facts.name);
+            let history = latest.histories.get(&facts.names.identity);
             PipelineView::of(facts, history.iter().flat_map(|own| &own.samples).copied().collect())
         };
         let pipelines = Vec::from_iter(latest.pipelines.iter().map(view));
@@ -87,12 +87,14 @@ impl Latest {
     fn sample(&mut self) {
         let interval = std::mem::replace(&mut self.sampled, Instant::now()).elapsed();
         let (now, mut old) = (SystemTime::now(), std::mem::take(&mut self.histories));
-        for PipelineFacts { name, metrics, .. } in &self.pipelines {
+        for PipelineFacts { names, metrics, .. } in &self.pipelines {
             let (records, lag) = metrics.as_ref().map_or((0, None), |metrics| {
                 let figures = metrics.figures();
                 (figures.total.records, figures.lag.at(now))
             });
-            let mut history = old.remove(name).unwrap_or_default();
+            let known = old.remove_entry(&names.identity);
+            let (name, mut history) =
+                known.unwrap_or_else(|| (names.identity.clone(), RecentRates::default()));
             // Each run counts from zero.
             let added = records.checked_sub(history.records).unwrap_or(records);
             if history.samples.len() == SAMPLES {
@@ -104,7 +106,7 @@ impl Latest {
                 records_per_second: (added as f64 / interval.as_secs_f64() * 10.0).round() / 10.0,
                 lag_seconds: lag.map(seconds),
             });
-            self.histories.insert(name.clone(), history);
+            self.histories.insert(name, history);
         }
     }
 }

@@ -3,14 +3,13 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::view::{PipelineFacts, PipelineState};
+use super::view::{PipelineFacts, PipelineNames, PipelineState};
 use super::{Message, Settings};
 use crate::check;
 use crate::config::Pipeline;
@@ -18,7 +17,7 @@ use crate::engine::{Bounds, Ended, RunSettings};
 use crate::metrics::Metrics;
 use crate::model::{Cause, Fault, Symptom};
 use crate::runtime::{Destination, Job, call_kafka, run_to_stdout};
-use crate::threads::spawn_pipeline;
+use crate::threads::{self, begin_blocking, spawn_pipeline};
 
 /// A pipeline whose server never answered or let it in is tried again, if others run on, after so
 /// many times its `[retry] max_backoff`.
@@ -32,6 +31,7 @@ const START_TIME: Duration = Duration::from_secs(2);
 pub(super) struct Supervised {
     pub config: Pipeline,
     pub state_topic: String,
+    names: Arc<PipelineNames>,
     /// Its file has gone, so it goes once its run has ended.
     pub is_removed: bool,
     /// `None` outside a group.
@@ -44,7 +44,7 @@ pub(super) struct Supervised {
     metrics: Option<Arc<Metrics>>,
     last_error: Option<(SystemTime, Fault)>,
     /// Finds out whether a login that was refused works by now.
-    trial: Option<JoinHandle<bool>>,
+    trial: Option<threads::Running<bool>>,
     /// The last run was refused a login that has worked for the group.
     may_be_rotating: Arc<AtomicBool>,
 }
@@ -69,6 +69,7 @@ impl Supervised {
     pub(super) fn new(config: Pipeline, is_shared: bool) -> Self {
         Self {
             state_topic: config.identity.state_topic(),
+            names: names_of(&config),
             config,
             is_removed: false,
             assignment: is_shared.then_some(Assignment::Undecided),
@@ -81,6 +82,11 @@ impl Supervised {
             trial: None,
             may_be_rotating: Arc::default(),
         }
+    }
+
+    /// For its next run.
+    pub(super) fn reconfigure(&mut self, config: Pipeline) {
+        (self.names, self.config, self.is_removed) = (names_of(&config), config, false);
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -234,24 +240,32 @@ impl Supervised {
         }
     }
 
-    pub(super) fn revive_if_its_server_may_be_back(&mut self) {
+    pub(super) fn is_on_trial(&self) -> bool {
+        self.trial.is_some()
+    }
+
+    /// `free_trials` is how many more may begin to try their logins.
+    pub(super) fn revive_if_its_server_may_be_back(&mut self, free_trials: &mut usize) {
         let Some(cause) = self.failure().filter(|_| Instant::now() >= self.not_before) else {
             return;
         };
-        if cause == Cause::Unavailable || (self.was_locked_out() && self.may_log_in_now()) {
+        if cause == Cause::Unavailable
+            || (self.was_locked_out() && self.may_log_in_now(free_trials))
+        {
             self.revive();
         }
     }
 
     /// Starting on the off chance would take the pipeline from a worker that can run it.
-    fn may_log_in_now(&mut self) -> bool {
-        if self.trial.is_none() {
-            let (config, thread) = (self.config.clone(), std::thread::Builder::new());
-            self.trial = thread.spawn(move || check::rehearse(&config).is_ok()).ok();
+    fn may_log_in_now(&mut self, free_trials: &mut usize) -> bool {
+        if self.trial.is_none() && *free_trials > 0 {
+            let config = self.config.clone();
+            self.trial = begin_blocking(move || check::rehearse(&config).is_ok()).ok();
+            *free_trials -= 1;
         }
         let Some(trial) = self.trial.take_if(|trial| trial.is_finished()) else { return false };
         self.postpone();
-        trial.join().unwrap_or(false)
+        trial.now_or_never() == Some(Ok(true))
     }
 
     pub(super) fn facts(&self) -> PipelineFacts {
@@ -269,14 +283,17 @@ impl Supervised {
             _ => Some(PipelineState::Starting),
         };
         PipelineFacts {
-            name: self.config.identity.to_string(),
-            file: self.config.path.clone(),
-            arguments: self.config.arguments(),
+            names: Arc::clone(&self.names),
             state,
             metrics: self.metrics.clone(),
             last_error,
         }
     }
+}
+
+fn names_of(config: &Pipeline) -> Arc<PipelineNames> {
+    let (identity, file) = (config.identity.to_string(), config.path.clone());
+    Arc::new(PipelineNames { identity, file, arguments: config.arguments() })
 }
 
 /// Kafka has let this worker into the group, so if it refuses now, it is its secret that has changed.

@@ -19,8 +19,11 @@ use crate::config::{self, Reloaded};
 use crate::engine::Bounds;
 use crate::identity::Identity;
 use crate::model::{Cause, Fault, printable};
+use crate::mysql::share_catalogs_among;
 
 const TICK: Duration = Duration::from_millis(100);
+/// With many pipelines, a tick is this long for each. Whatever is urgent comes as a message.
+const TICK_PER_PIPELINE: Duration = Duration::from_micros(400);
 const HURRIED_TICK: Duration = Duration::from_millis(10);
 
 pub(crate) struct Service {
@@ -100,7 +103,8 @@ impl Service {
             }
             let is_queueing = !is_ending && self.start_those_due();
             self.show();
-            let first = self.inbox.recv_timeout(if is_queueing { HURRIED_TICK } else { TICK });
+            let tick = TICK.max(TICK_PER_PIPELINE * self.pipelines.len() as u32);
+            let first = self.inbox.recv_timeout(if is_queueing { HURRIED_TICK } else { tick });
             for event in Vec::from_iter(first.into_iter().chain(self.inbox.try_iter())) {
                 self.take(event);
             }
@@ -124,7 +128,9 @@ impl Service {
     /// Says whether any have to wait for their turn.
     fn start_those_due(&mut self) -> bool {
         if self.settings.bounds == Bounds::default() {
-            self.pipelines.values_mut().for_each(Supervised::revive_if_its_server_may_be_back);
+            let on_trial = self.pipelines.values().filter(|it| it.is_on_trial()).count();
+            let free = &mut AT_ONCE.saturating_sub(on_trial);
+            self.pipelines.values_mut().for_each(|it| it.revive_if_its_server_may_be_back(free));
         }
         let bounds = Bounds { max_duration: self.time_left(), ..self.settings.bounds };
         let starting = self.pipelines.values().filter(|it| it.is_starting()).count();
@@ -136,6 +142,7 @@ impl Service {
     }
 
     fn show(&self) {
+        share_catalogs_among(self.pipelines.len());
         self.status.show(self.pipelines.values().map(Supervised::facts).collect());
     }
 
@@ -239,7 +246,7 @@ impl Service {
                 }
                 Some(config) if config != pipeline.config || pipeline.is_removed => {
                     changed += 1;
-                    (pipeline.config, pipeline.is_removed) = (config, false);
+                    pipeline.reconfigure(config);
                     pipeline.stop(None);
                     pipeline.revive();
                 }

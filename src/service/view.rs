@@ -17,14 +17,18 @@ use crate::model::{Fault, GtidSet, Operation, Position, RepairCause, Warning};
 /// What the supervisor knows of one pipeline.
 #[derive(Clone)]
 pub(super) struct PipelineFacts {
-    pub name: String,
-    pub file: PathBuf,
-    /// What a command needs to find it.
-    pub arguments: String,
+    pub names: Arc<PipelineNames>,
     /// `None` while it runs, when its figures tell.
     pub state: Option<PipelineState>,
     pub metrics: Option<Arc<Metrics>>,
     pub last_error: Option<(SystemTime, Fault)>,
+}
+
+pub(super) struct PipelineNames {
+    pub identity: String,
+    pub file: PathBuf,
+    /// What a command needs to find it.
+    pub arguments: String,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -148,8 +152,8 @@ impl PipelineView {
         let errors = [&figures.last_failure, &facts.last_error].into_iter().flatten();
         let queued = |part: fn(&Volume) -> u64| figures.queue.iter().map(part).sum();
         Self {
-            pipeline: facts.name.clone(),
-            file: facts.file.display().to_string(),
+            pipeline: facts.names.identity.clone(),
+            file: facts.names.file.display().to_string(),
             state: facts.state.unwrap_or_else(|| PipelineState::of_run(&figures)),
             has_run,
             position: figures.checkpoint.as_ref().map(|stored| PositionView::of(&stored.position)),
@@ -169,9 +173,9 @@ impl PipelineView {
             traffic: traffic(&figures),
             last_error: errors.max_by_key(|(time, _)| *time).map(|(time, fault)| {
                 let time = timestamp(*time).unwrap_or_default();
-                ErrorView::new(time, fault.without_row_data(), &fault.fix, &facts.arguments)
+                ErrorView::new(time, fault.without_row_data(), &fault.fix, &facts.names.arguments)
             }),
-            staleness: StalenessView::of_run(&figures, CASCADE_GRACE, &facts.arguments),
+            staleness: StalenessView::of_run(&figures, CASCADE_GRACE, &facts.names.arguments),
             repairs: figures.repairs.ended,
             warnings: figures.warnings,
             snapshot: figures.snapshot,
