@@ -41,6 +41,8 @@ pub(super) struct Topic {
 pub(super) struct OpenTopics<'a> {
     cx: &'a Context,
     by_name: HashMap<String, Topic>,
+    /// Of those, and of the expected ones that exist, whose leaders the sink can so look up together.
+    ids: HashMap<String, TopicId>,
     admits_null_keys: HashMap<String, bool>,
     /// Since the last batch, in the order of their ids.
     pub new: Vec<String>,
@@ -72,6 +74,7 @@ impl<'a> OpenTopics<'a> {
         Self {
             cx,
             by_name: HashMap::new(),
+            ids: HashMap::new(),
             admits_null_keys: HashMap::new(),
             new: Vec::new(),
             unpartitioned: Vec::new(),
@@ -139,14 +142,21 @@ impl<'a> OpenTopics<'a> {
 
     fn add(&mut self, name: &str, kind: TopicKind, ready: &ReadyTopic) -> Topic {
         let limit = ready.limit.min(self.request_limit.unwrap_or(usize::MAX));
-        let topic = Topic { id: TopicId(self.by_name.len() as u32), limit };
+        let topic = Topic { id: self.id_of(name), limit };
         self.by_name.insert(name.to_owned(), topic);
         if matches!(kind, TopicKind::Keyless | TopicKind::Events) && !ready.is_compacted {
             self.admits_null_keys.insert(name.to_owned(), true);
         }
-        self.new.push(name.to_owned());
         self.last_new = self.cx.now();
         topic
+    }
+
+    fn id_of(&mut self, name: &str) -> TopicId {
+        let next = TopicId(self.ids.len() as u32);
+        *self.ids.entry(name.to_owned()).or_insert_with(|| {
+            self.new.push(name.to_owned());
+            next
+        })
     }
 
     /// Whether a table's topic is neither known to exist nor expected.
@@ -178,7 +188,12 @@ impl<'a> OpenTopics<'a> {
         if !matches!(kind, TopicKind::Side | TopicKind::Index) {
             wanted.extend(self.likely_after(name));
         }
+        let expected = wanted.iter().filter(|it| it.may_create).map(|it| it.name.clone());
+        let expected = Vec::from_iter(expected);
         let mut found = self.ask_for(wanted).await?;
+        for name in expected.iter().filter(|&name| found.contains_key(name)) {
+            self.id_of(name);
+        }
         let (ready, now) = (found.remove(name), self.cx.now());
         self.foreseen.extend(found.into_iter().map(|(name, ready)| (name, (now, ready))));
         ready.ok_or_else(|| deleted(name))

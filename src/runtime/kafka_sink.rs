@@ -13,6 +13,7 @@ use super::lost_state::{refuse_earlier_rows, refuse_earlier_run};
 use super::schemas::schema_ids;
 use super::signal_topic::SignalTopic;
 use super::sink_task::{SinkHistory, SinkTask};
+use super::start_turn::StartTurn;
 use super::topic_readings::TopicReadings;
 use crate::config::Pipeline;
 use crate::engine::{Answer, Batch, News, Opened, Order, ReadyTopics, SinkQuestion, WantedTopic};
@@ -37,8 +38,11 @@ pub(super) struct KafkaSink {
 #[derive(Default)]
 struct Attempt {
     abandon: CancellationToken,
-    /// A first attempt reaches Kafka while it is opening MySQL.
-    reaching: SideCall<Destination>,
+    /// A first attempt reaches Kafka, and looks for an earlier run, while it is opening MySQL.
+    reaching: SideCall<(Destination, Option<Result<(), Fault>>)>,
+    earlier_run: Option<Result<(), Fault>>,
+    /// Of a later attempt, until it is open. The supervisor gives the first ones their turns.
+    turn: StartTurn,
     destination: Option<Arc<Destination>>,
     /// Until the task takes it.
     writer: Option<StateWriter>,
@@ -90,17 +94,27 @@ impl KafkaSink {
         Ok(())
     }
 
-    fn begin_to_reach(&mut self) {
+    fn begin_to_reach(&mut self, is_first: bool) {
         let (config, asked) = (self.config.clone(), Instant::now());
-        let reach = move || Destination::reach_since(asked, config);
+        let reach = move || {
+            let destination = Destination::reach_since(asked, config)?;
+            let earlier_run = is_first.then(|| refuse_earlier_run(&destination));
+            Ok((destination, earlier_run))
+        };
         self.attempt.reaching = SideCall::begin(&self.config.kafka, reach);
     }
 
     async fn reach(&mut self) -> Result<(), Fault> {
-        if !self.attempt.reaching.is_begun() {
-            self.begin_to_reach();
+        let is_later = !self.attempt.reaching.is_begun();
+        if is_later {
+            self.begin_to_reach(false);
         }
-        self.attempt.destination = self.attempt.reaching.wait().await.transpose()?.map(Arc::new);
+        let (destination, earlier_run) = self.attempt.reaching.wait().await.expect(OUT_OF_TURN)?;
+        (self.attempt.destination, self.attempt.earlier_run) =
+            (Some(Arc::new(destination)), earlier_run);
+        if is_later {
+            self.attempt.turn = StartTurn::of(&self.config).await;
+        }
         Ok(())
     }
 
@@ -177,7 +191,10 @@ impl Sink for KafkaSink {
         use SinkQuestion::*;
         match question {
             Reach(reply) => reply.with(self.reach().await),
-            RequireNoEarlierRun(reply) => reply.with(self.call(refuse_earlier_run).await),
+            RequireNoEarlierRun(reply) => reply.with(match self.attempt.earlier_run.take() {
+                Some(outcome) => outcome,
+                None => self.call(refuse_earlier_run).await,
+            }),
             Post(request, reply) => reply.with(self.call(move |it| it.post(&[request])).await),
             LastClaim(reply) => reply.with(self.call(Destination::last_claim).await),
             Fence(is_first, reply) => reply.with(self.fence(is_first).await),
@@ -212,7 +229,10 @@ impl Sink for KafkaSink {
                 };
                 reply.with(self.call_writer(write).await)
             }
-            Open(reply) => reply.with(self.start_task().await),
+            Open(reply) => {
+                self.attempt.turn = StartTurn::default();
+                reply.with(self.start_task().await)
+            }
             Topics(wanted, reply) => reply.with(self.topics(wanted).await),
             AdmitNullKeys(topic, reply) => {
                 let metrics = Arc::clone(&self.metrics);
@@ -260,7 +280,7 @@ impl Sink for KafkaSink {
     fn open(&mut self, abandon: CancellationToken) {
         self.attempt.abandon = abandon;
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.begin_to_reach();
+            self.begin_to_reach(true);
         }
     }
 

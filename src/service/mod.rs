@@ -33,8 +33,7 @@ use crate::identity::Identity;
 use crate::model::Fault;
 use crate::runtime::Job;
 
-/// A start, or a look at a pipeline's servers, takes several connections and Kafka clients for a
-/// moment. All at once, they would set the peak of memory and could exhaust `max_connections`.
+/// So many pipelines have their servers looked at together, which takes connections and threads.
 const AT_ONCE: usize = 8;
 
 pub(crate) struct Settings {

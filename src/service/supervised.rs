@@ -16,7 +16,7 @@ use crate::config::Pipeline;
 use crate::engine::{Bounds, Ended, RunSettings};
 use crate::metrics::Metrics;
 use crate::model::{Cause, Fault, Symptom};
-use crate::runtime::{Destination, Job, call_kafka, run_to_stdout};
+use crate::runtime::{Destination, Job, START_TIME, call_kafka, run_to_stdout, servers_of};
 use crate::threads::{self, begin_blocking, spawn_pipeline};
 
 /// A pipeline whose server never answered or let it in is tried again, if others run on, after so
@@ -25,12 +25,12 @@ const SECOND_CHANCE: u32 = 3;
 /// Time for a worker that has woken from a freeze to learn that a pipeline is no longer its own.
 const RECLAIM_AFTER: Duration = Duration::from_secs(2);
 const LONGEST_RECLAIM: Duration = Duration::from_secs(64);
-/// A start that takes longer is waiting for something, and keeps no other from starting.
-const START_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Supervised {
     pub config: Pipeline,
     pub state_topic: String,
+    /// What [`servers_of`] gives.
+    pub servers: Arc<str>,
     names: Arc<PipelineNames>,
     /// Its file has gone, so it goes once its run has ended.
     pub is_removed: bool,
@@ -69,6 +69,7 @@ impl Supervised {
     pub(super) fn new(config: Pipeline, is_shared: bool) -> Self {
         Self {
             state_topic: config.identity.state_topic(),
+            servers: servers_of(&config).into(),
             names: names_of(&config),
             config,
             is_removed: false,
@@ -86,6 +87,7 @@ impl Supervised {
 
     /// For its next run.
     pub(super) fn reconfigure(&mut self, config: Pipeline) {
+        self.servers = servers_of(&config).into();
         (self.names, self.config, self.is_removed) = (names_of(&config), config, false);
     }
 

@@ -20,11 +20,14 @@ use crate::engine::Bounds;
 use crate::identity::Identity;
 use crate::model::{Cause, Fault, printable};
 use crate::mysql::share_catalogs_among;
+use crate::runtime::STARTS_AT_ONCE;
 
 const TICK: Duration = Duration::from_millis(100);
 /// With many pipelines, a tick is this long for each. Whatever is urgent comes as a message.
 const TICK_PER_PIPELINE: Duration = Duration::from_micros(400);
 const HURRIED_TICK: Duration = Duration::from_millis(10);
+/// More than for one pair of servers, so that a pair that is silent keeps no other from starting.
+const STARTS_IN_ALL: usize = 3 * STARTS_AT_ONCE;
 
 pub(crate) struct Service {
     settings: Settings,
@@ -133,12 +136,22 @@ impl Service {
             self.pipelines.values_mut().for_each(|it| it.revive_if_its_server_may_be_back(free));
         }
         let bounds = Bounds { max_duration: self.time_left(), ..self.settings.bounds };
-        let starting = self.pipelines.values().filter(|it| it.is_starting()).count();
-        let mut due = self.pipelines.values_mut().filter(|it| it.is_due());
-        for pipeline in due.by_ref().take(AT_ONCE.saturating_sub(starting)) {
-            pipeline.start(&self.settings, bounds, &self.messages);
+        let (mut starting, mut in_all) = (BTreeMap::<Arc<str>, usize>::new(), 0);
+        for pipeline in self.pipelines.values().filter(|it| it.is_starting()) {
+            *starting.entry(Arc::clone(&pipeline.servers)).or_default() += 1;
+            in_all += 1;
         }
-        due.next().is_some()
+        let mut is_queueing = false;
+        for pipeline in self.pipelines.values_mut().filter(|it| it.is_due()) {
+            let alike = starting.entry(Arc::clone(&pipeline.servers)).or_default();
+            if *alike < STARTS_AT_ONCE && in_all < STARTS_IN_ALL {
+                (*alike, in_all) = (*alike + 1, in_all + 1);
+                pipeline.start(&self.settings, bounds, &self.messages);
+            } else {
+                is_queueing = true;
+            }
+        }
+        is_queueing
     }
 
     fn show(&self) {

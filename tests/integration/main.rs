@@ -28,6 +28,7 @@ mod pool;
 mod records;
 mod relay;
 mod repairs;
+mod round_trips;
 mod schema_changes;
 mod servers;
 mod service;

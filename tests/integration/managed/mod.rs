@@ -41,8 +41,13 @@ fn the_oldest_kafka_that_has_transactions_takes_a_pipeline_and_the_relay() {
     let kafka = Kafka::oldest();
     let pipeline = Pipeline::on(&crate::support::Mysql::shared(), &kafka, TABLES)
         .with("kafka.compression", "zstd");
+    pipeline.sql("CREATE TABLE late (id INT PRIMARY KEY)");
     Outcome::of(&mut pipeline.command("check", &["--allow-warnings"])).succeeds();
     runs_twice(&pipeline).warns_of("refuses the compression zstd");
+    // This broker describes the settings of a topic that does not exist, as a backlog may meet one.
+    pipeline.sql("INSERT INTO late VALUES (1)");
+    pipeline.catch_up();
+    assert_eq!(pipeline.differences(&["late"]), [""; 0]);
     Outcome::of(&mut pipeline.command("verify", &[])).succeeds();
     relays(&kafka, kafka.brokers());
 }
