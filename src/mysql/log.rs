@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use mysql_common::binlog::events::PreviousGtidsEvent;
 use mysql_common::io::ParseBuf;
 
@@ -19,6 +20,8 @@ const EVENTS_PER_TURN: usize = 512;
 const READS_PER_TURN: usize = 64;
 /// A run ends with the transaction that takes it past this, so that it is still in the cache.
 pub(super) const RUN_BYTES: usize = 32 << 10;
+/// So much in one read suggests that more is waiting.
+const BACKLOG_BYTES: usize = RUN_BYTES / 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LogStep {
@@ -186,7 +189,12 @@ impl Log {
             transactions.push(Arc::new(transaction));
             let is_last =
                 self.assembler.has_statement || bytes >= RUN_BYTES || transactions.len() >= most;
-            let next = if is_last { Ok(None) } else { self.next_at_hand(holds) };
+            let next = match is_last {
+                true => Ok(None),
+                // TLS gives one record at a time, and in a backlog the next has arrived already.
+                false if bytes >= BACKLOG_BYTES => self.next(holds).now_or_never().transpose(),
+                false => self.next_at_hand(holds),
+            };
             step = next.map(|step| step.unwrap_or(LogStep::Progress));
         }
         let end = step.map(|step| match step {

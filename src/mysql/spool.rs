@@ -15,6 +15,8 @@ use crate::model::Fault;
 
 /// So much is read back at a time, unless one event is larger.
 const BLOCK_BYTES: usize = 256 << 10;
+/// Less is not worth giving back.
+const SMALL_BYTES: usize = 1 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct SpoolSettings {
@@ -40,7 +42,7 @@ impl SpoolSettings {
 
     /// The same transaction with its events on disk. They must be in memory.
     pub(crate) fn spill(&self, mut transaction: Transaction) -> Result<Transaction, Fault> {
-        let mut spool = Spool { settings: self.clone(), file: Some(self.create_file()?) };
+        let mut spool = Spool { file: Some(self.create_file()?), ..Spool::new(self.clone()) };
         spool.finish(&mut transaction).map(|()| transaction)
     }
 
@@ -64,11 +66,13 @@ pub(super) struct Spool {
     settings: SpoolSettings,
     /// The older events of the transaction being read, once there were too many.
     file: Option<SpillFile>,
+    /// The bytes of the last two transactions that had any. The smaller is reserved for the next.
+    last_sizes: [usize; 2],
 }
 
 impl Spool {
     pub(super) fn new(settings: SpoolSettings) -> Self {
-        Self { settings, file: None }
+        Self { settings, file: None, last_sizes: [0; 2] }
     }
 
     pub(super) fn clear(&mut self, transaction: &mut Transaction) {
@@ -84,6 +88,9 @@ impl Spool {
     ) -> Result<(), Fault> {
         to.event_count += 1;
         if to.events.len() + event.body.len() <= self.settings.memory_bytes {
+            if to.events.is_empty() {
+                to.events.reserve(self.last_sizes[0].min(self.last_sizes[1]));
+            }
             event.write(&mut to.events);
             return Ok(());
         }
@@ -103,6 +110,13 @@ impl Spool {
         if let Some(mut file) = self.file.take() {
             file.append(&std::mem::take(&mut transaction.events))?;
             transaction.spill = Some(Arc::new(file));
+        } else if !transaction.events.is_empty() {
+            let size = transaction.events.len();
+            self.last_sizes = [self.last_sizes[1], size];
+            // Those who keep transactions count their lengths.
+            if transaction.events.capacity() > 2 * size.max(SMALL_BYTES) {
+                transaction.events.shrink_to_fit();
+            }
         }
         Ok(())
     }
