@@ -231,6 +231,32 @@ impl Connection {
         };
         let patience = self.endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE);
         let rows = self.endpoint.within(patience, Doing::Query(sql), query).await?;
+        self.typed(sql, rows)
+    }
+
+    /// The answer to `sql`, which is the oldest statement that is queued. `None` if it is one of
+    /// these error codes.
+    pub(super) async fn queued_rows<T: FromRow>(
+        &mut self,
+        sql: &str,
+        tolerated: &[u16],
+    ) -> Result<Option<Vec<T>>, Fault> {
+        let answer = async {
+            match self.client.queued_rows().await {
+                Err(Error::Server(error)) if tolerated.contains(&error.code) => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        };
+        let patience = self.endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE);
+        let rows = self.endpoint.within(patience, Doing::Query(sql), answer).await?;
+        self.typed(sql, rows)
+    }
+
+    fn typed<T: FromRow>(
+        &self,
+        sql: &str,
+        rows: Option<Vec<Row>>,
+    ) -> Result<Option<Vec<T>>, Fault> {
         rows.map(|rows| rows.into_iter().map(T::from_row_opt).collect::<Result<_, _>>())
             .transpose()
             .map_err(|_| {

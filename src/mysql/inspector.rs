@@ -4,17 +4,15 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::connection::Locks;
+use super::describe::declared_type;
 use super::errors::NOT_READABLE;
 use super::later_ddl::LaterDdl;
 use super::preflight::{Checks, logs_applied};
-use super::scan::text;
 use super::shared::Borrower;
 use super::spool::SpoolSettings;
 use super::{Connection, Server};
 use crate::binlog::{self, HeldEvent, Query, Transaction, kind};
-use crate::model::{
-    Charsets, DeclaredType, DeclaredTypes, Fault, Position, Symptom, TableName, hex,
-};
+use crate::model::{Charsets, DeclaredTypes, Fault, Position, Symptom, TableName, hex};
 use crate::schema::{self, Ddl, Logged, Moment, Session, Statement};
 
 const UTC: &str = "+00:00";
@@ -141,12 +139,8 @@ impl Inspector {
         name: &TableName,
     ) -> Result<DeclaredTypes, Fault> {
         let query = format!("SHOW FULL COLUMNS FROM {}", name.quoted());
-        let describe = |row: &mysql_async::Row| {
-            let (kind, collation) = (text(row, "Type"), text(row, "Collation"));
-            (text(row, "Field"), DeclaredType { kind, collation })
-        };
         let rows = self.connection().await?.look(&query, NOT_READABLE).await?;
-        Ok(rows.iter().flatten().map(describe).collect())
+        Ok(rows.iter().flatten().map(declared_type).collect())
     }
 
     /// `event` must be of a kind that is a statement.

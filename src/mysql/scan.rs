@@ -1,29 +1,32 @@
 //! A read-only session for the queries of a snapshot.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use mysql_async::{Row, Value};
+use mysql_async::Row;
+use mysql_async::prelude::FromRow;
 
-use super::connection::{QUERY_PATIENCE, field};
-use super::direct::{Direct, RowShape};
-use super::errors::{Doing, GONE, NO_PRIVILEGE};
-use super::visibility::Proof;
+use super::connection::{Locks, QUERY_PATIENCE, field};
+use super::direct::{Direct, SelectedRows};
+use super::errors::{Doing, NO_PRIVILEGE};
+use super::visibility::{Proof, UnprovenEnds};
 use super::warnings::Selects;
 use super::{Connection, Endpoint, Inspector, Server, SpoolSettings};
-use crate::model::{DeclaredTypes, Fault, Place, Position, TableName};
-use crate::schema::Entry;
+use crate::model::{Fault, Place, Position, TableName};
 
 pub(crate) struct Scanner {
     pub(super) inspector: Inspector,
     pub(super) proof: Proof,
     /// All before it is known to be visible.
     pub(super) visible: Option<Place>,
+    pub(super) unproven: UnprovenEnds,
+    /// The shortest so far.
+    pub round_trip: Duration,
     /// The codes of the warnings that expressions have raised, until the caller takes them.
     pub warnings: BTreeSet<u16>,
 }
 
-/// The answer to a query, row by row.
+/// The answer to a query, a piece at a time.
 pub(crate) struct Rows<'s> {
     direct: &'s mut Direct,
     patience: Duration,
@@ -33,6 +36,8 @@ pub(crate) struct Rows<'s> {
 }
 
 const READING_ROWS: Doing = Doing::Other("cannot read the rows");
+/// Each counts towards the server's `max_prepared_stmt_count` until it is answered.
+const MOST_PREPARED: usize = 32;
 
 impl Scanner {
     pub(crate) async fn open(server: &Server, spool: SpoolSettings) -> Result<Self, Fault> {
@@ -50,15 +55,28 @@ impl Scanner {
              sql_mode = 'ALLOW_INVALID_DATES', max_sort_length = 16384, sort_buffer_size = 4194304, \
              character_set_results = binary"
         );
-        connection.run(&session).await?;
-        // One warning must not hide behind many others. Some releases keep this from a plain account.
-        connection.rows_unless::<Row>("SET max_error_count = 65535", &[NO_PRIVILEGE]).await?;
-        connection
-            .run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            .await?;
+        let settings = [
+            &session,
+            // One warning must not hide behind many others.
+            "SET max_error_count = 65535",
+            "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
+        ];
+        let began = Instant::now();
+        let answers = connection.rows_of_each(&settings, Locks::Awaited).await?;
+        let round_trip = began.elapsed();
+        for (at, answer) in answers.into_iter().enumerate() {
+            match answer {
+                // Some releases keep that from a plain account.
+                Err(rejected) if (at, rejected.code) != (1, NO_PRIVILEGE) => {
+                    return Err(rejected.fault);
+                }
+                _ => {}
+            }
+        }
         let proof = Proof::choose(server, &mut connection).await?;
         let inspector = Inspector::new(server.clone(), connection, spool).await?;
-        Ok(Self { inspector, proof, visible: None, warnings: BTreeSet::new() })
+        let (visible, unproven, warnings) = Default::default();
+        Ok(Self { inspector, proof, visible, unproven, round_trip, warnings })
     }
 
     pub(crate) async fn close(mut self) {
@@ -66,7 +84,46 @@ impl Scanner {
     }
 
     pub(crate) async fn end_of_log(&mut self) -> Result<Position, Fault> {
-        self.inspector.end_of_log().await
+        let began = Instant::now();
+        self.queue_end_of_log().await?;
+        let end = self.queued_end_of_log().await?;
+        self.round_trip = self.round_trip.min(began.elapsed());
+        Ok(end)
+    }
+
+    /// Here and below, whatever is queued is sent without waiting. Its answers must be taken in the
+    /// same order, and before anything else is asked.
+    pub(crate) async fn queue_end_of_log(&mut self) -> Result<(), Fault> {
+        self.queue(self.inspector.server.end_of_log_statements()).await
+    }
+
+    pub(crate) async fn queued_end_of_log(&mut self) -> Result<Position, Fault> {
+        let mut answers = Vec::new();
+        for sql in self.inspector.server.end_of_log_statements() {
+            answers.push(self.queued_rows(sql).await?);
+        }
+        self.inspector.server.end_of_log_in(&answers)
+    }
+
+    pub(super) async fn queue(&mut self, statements: &[&str]) -> Result<(), Fault> {
+        let (direct, _) = self.connection().await?.direct();
+        statements.iter().for_each(|sql| direct.queue_query(sql));
+        Ok(())
+    }
+
+    pub(super) async fn queued_rows<T: FromRow>(&mut self, sql: &str) -> Result<Vec<T>, Fault> {
+        self.connection().await?.queued_rows(sql, &[]).await.map(Option::unwrap_or_default)
+    }
+
+    /// Its answer is taken with the next one.
+    pub(crate) async fn queue_setting(&mut self, sql: &str) -> Result<(), Fault> {
+        self.connection().await.map(|connection| connection.direct().0.queue_setting(sql))
+    }
+
+    /// Resolves once the answer to what is queued has begun to arrive. Cancel-safe.
+    pub(crate) async fn await_answer(&mut self) -> Result<(), Fault> {
+        let Rows { direct, patience, endpoint, .. } = self.rows(Selects::Stored).await?;
+        endpoint.within(patience, READING_ROWS, direct.await_answer()).await
     }
 
     /// Every table but the views.
@@ -75,49 +132,6 @@ impl Scanner {
                      WHERE TABLE_TYPE NOT LIKE '%VIEW' ORDER BY 1, 2";
         let names: Vec<(String, String)> = self.connection().await?.rows(query).await?;
         Ok(names.into_iter().map(|(database, table)| TableName::new(database, table)).collect())
-    }
-
-    /// The server's guess at the number of rows, or `None` if there is no such table.
-    pub(crate) async fn estimate(&mut self, name: &TableName) -> Result<Option<u64>, Fault> {
-        let query = format!("EXPLAIN FORMAT=TRADITIONAL SELECT * FROM {}", name.quoted());
-        self.inspector.try_selecting(name).await?;
-        let plan = self.connection().await?.rows_unless::<Row>(&query, GONE).await?;
-        Ok(plan.map(|plan| plan.first().and_then(|row| field(row, &["rows"])).unwrap_or(0)))
-    }
-
-    pub(crate) async fn definition(
-        &mut self,
-        name: &TableName,
-        with_labels: bool,
-    ) -> Result<Option<Entry>, Fault> {
-        // In the words that the catalog was read in.
-        let spelling = "SET character_set_results = utf8mb4";
-        self.connection().await?.run(spelling).await?;
-        let entry = self.inspector.read_table(name, with_labels).await?;
-        self.connection().await?.run("SET character_set_results = binary").await?;
-        Ok(entry)
-    }
-
-    pub(crate) async fn columns(&mut self, name: &TableName) -> Result<DeclaredTypes, Fault> {
-        self.inspector.declared_types(name).await
-    }
-
-    /// Whether the index keeps its keys in order, and a query may name it.
-    pub(crate) async fn is_sorted(&mut self, name: &TableName, index: &str) -> Result<bool, Fault> {
-        let query = format!("SHOW INDEX FROM {}", name.quoted());
-        let rows = self.connection().await?.look(&query, &[]).await?.unwrap_or_default();
-        Ok(rows.iter().any(|row| {
-            text(row, "Key_name") == index
-                && !text(row, "Collation").is_empty()
-                && text(row, "Index_type") != "HASH"
-                && text(row, "Visible") != "NO"
-                && text(row, "Ignored") != "YES"
-        }))
-    }
-
-    pub(crate) async fn is_partitioned_by_key(&mut self, name: &TableName) -> Result<bool, Fault> {
-        let by_key = "PARTITION_METHOD LIKE '%KEY%' OR SUBPARTITION_METHOD LIKE '%KEY%'";
-        self.inspector.has_row_about(name, "PARTITIONS", by_key).await
     }
 
     /// Refuses all but one whole expression that the table can answer. Text that closes a bracket
@@ -144,24 +158,59 @@ impl Scanner {
     /// once they have ended, because that is where the server warns of those that are wrong.
     pub(crate) async fn select(
         &mut self,
-        query: String,
+        query: &str,
         selects: Selects,
     ) -> Result<Rows<'_>, Fault> {
-        let (direct, endpoint) = self.inspector.connection().await?.direct();
-        let patience = endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE);
-        endpoint.within(patience, READING_ROWS, direct.execute(&query)).await?;
-        Ok(Rows { direct, patience, endpoint, selects, warnings: &mut self.warnings })
+        let rows = self.rows(selects).await?;
+        rows.endpoint.within(rows.patience, READING_ROWS, rows.direct.execute(query)).await?;
+        Ok(rows)
     }
 
-    pub(crate) async fn select_one(
+    pub(crate) async fn queue_select(&mut self, query: &str) -> Result<(), Fault> {
+        self.connection().await.map(|connection| connection.direct().0.queue_execution(query))
+    }
+
+    /// `None` if the query was not run. [`Self::select`] always runs it.
+    pub(crate) async fn queued_select(
         &mut self,
-        query: String,
         selects: Selects,
-    ) -> Result<Option<Vec<Value>>, Fault> {
-        let (mut rows, mut first) = (self.select(query, selects).await?, Vec::new());
-        let has_row = rows.next(&mut first).await?;
-        rows.skip_rest().await?;
-        Ok(has_row.then_some(first))
+    ) -> Result<Option<Rows<'_>>, Fault> {
+        let rows = self.rows(selects).await?;
+        let answer = rows.direct.queued_execution();
+        Ok(rows.endpoint.within(rows.patience, READING_ROWS, answer).await?.then_some(rows))
+    }
+
+    /// All rows of each query, in few round trips.
+    pub(crate) async fn select_each(
+        &mut self,
+        queries: &[(String, Selects)],
+    ) -> Result<Vec<SelectedRows>, Fault> {
+        let mut all = Vec::new();
+        for queries in queries.chunks(MOST_PREPARED) {
+            for (query, _) in queries {
+                self.queue_select(query).await?;
+            }
+            let mut answers = Vec::new();
+            for &(_, selects) in queries {
+                answers.push(match self.queued_select(selects).await? {
+                    Some(rows) => Some(rows.all().await?),
+                    None => None,
+                });
+            }
+            for (answer, (query, selects)) in answers.into_iter().zip(queries) {
+                all.push(match answer {
+                    Some(rows) => rows,
+                    None => self.select(query, *selects).await?.all().await?,
+                });
+            }
+        }
+        Ok(all)
+    }
+
+    async fn rows(&mut self, selects: Selects) -> Result<Rows<'_>, Fault> {
+        let (direct, endpoint) = self.inspector.connection().await?.direct();
+        let patience = endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE);
+        Ok(Rows { direct, patience, endpoint, selects, warnings: &mut self.warnings })
     }
 
     pub(super) async fn connection(&mut self) -> Result<&mut Connection, Fault> {
@@ -170,22 +219,29 @@ impl Scanner {
 }
 
 impl Rows<'_> {
-    /// Tells whether there was another. It replaces what `row` holds.
-    #[inline]
-    pub(crate) async fn next(&mut self, row: &mut Vec<Value>) -> Result<bool, Fault> {
-        if self.endpoint.within(self.patience, READING_ROWS, self.direct.next_row(row)).await? {
-            return Ok(true);
-        }
-        Box::pin(self.judge_warnings()).await.map(|()| false)
+    /// So many rows, or up to the one that makes so many bytes. With them comes whether more may
+    /// follow, or the fault that came after them.
+    pub(crate) async fn take(
+        &mut self,
+        count: usize,
+        bytes: usize,
+    ) -> (SelectedRows, Result<bool, Fault>) {
+        let is_full = |rows: &SelectedRows| rows.count() >= count || rows.bytes() >= bytes;
+        let mut rows = self.direct.no_rows();
+        let goes_on = loop {
+            let added = self.direct.add_rows(&mut rows, is_full);
+            match self.endpoint.within(self.patience, READING_ROWS, added).await {
+                Ok(true) if !is_full(&rows) => {}
+                Ok(false) => break self.judge_warnings().await.map(|()| false),
+                goes_on => break goes_on,
+            }
+        };
+        (rows, goes_on)
     }
 
-    /// The row that was read last, for [`RowShape::read`].
-    pub(crate) fn packet(&self) -> &[u8] {
-        self.direct.packet()
-    }
-
-    pub(crate) fn shape(&self) -> RowShape {
-        self.direct.shape()
+    pub(crate) async fn all(mut self) -> Result<SelectedRows, Fault> {
+        let (rows, ended) = self.take(usize::MAX, usize::MAX).await;
+        ended.map(|_| rows)
     }
 
     async fn judge_warnings(&mut self) -> Result<(), Fault> {
@@ -198,11 +254,14 @@ impl Rows<'_> {
 
     /// Tells whether there were any.
     pub(crate) async fn skip_rest(&mut self) -> Result<bool, Fault> {
-        let (mut row, mut had_any) = (Vec::new(), false);
-        while self.next(&mut row).await? {
-            had_any = true;
+        let mut had_any = false;
+        loop {
+            let (rows, goes_on) = self.take(usize::MAX, 1 << 16).await;
+            had_any |= rows.count() > 0;
+            if !goes_on? {
+                return Ok(had_any);
+            }
         }
-        Ok(had_any)
     }
 }
 

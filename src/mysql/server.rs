@@ -7,7 +7,7 @@ use std::time::Duration;
 use mysql_async::Row;
 use tokio::sync::watch;
 
-use super::connection::{Connection, Endpoint, field};
+use super::connection::{Connection, Endpoint, Locks, field};
 use super::connection_limit::ConnectionRole;
 use super::errors::NO_PRIVILEGE;
 use super::hosting::Hosting;
@@ -182,21 +182,32 @@ impl Server {
     /// The end of the log. On MySQL its GTIDs are those that `SELECT` can see, while its offset may
     /// be ahead by the commits under way.
     pub(crate) async fn end_of_log(&self, connection: &mut Connection) -> Result<Position, Fault> {
-        // MariaDB gives the two apart. Read first, its GTIDs too are never ahead of the offset.
-        let mariadb_gtids = match self.version.is_mariadb() {
-            true => Some(self.gtid_variable(connection, "gtid_binlog_pos").await?),
-            false => None,
-        };
-        let status = self.log_status(connection).await?;
-        let gtids = match mariadb_gtids {
-            Some(gtids) => gtids,
-            None => self.parse_gtids(
-                &field::<String>(&status, &["Executed_Gtid_Set"]).unwrap_or_default(),
-            )?,
-        };
-        let file = field::<String>(&status, &["File"]).unwrap_or_default().into();
+        let answers = connection.rows_of_each(self.end_of_log_statements(), Locks::Awaited).await?;
+        let answers = answers.into_iter().map(|answer| answer.map_err(|rejected| rejected.fault));
+        self.end_of_log_in(&answers.collect::<Result<Vec<_>, _>>()?)
+    }
+
+    pub(super) fn end_of_log_statements(&self) -> &'static [&'static str] {
+        match self.version.number {
+            // MariaDB gives the two apart. Read first, its GTIDs too are never ahead of the offset.
+            _ if self.version.is_mariadb() => {
+                &["SELECT @@GLOBAL.gtid_binlog_pos", "SHOW MASTER STATUS"]
+            }
+            ..80200 => &["SHOW MASTER STATUS"],
+            _ => &["SHOW BINARY LOG STATUS"],
+        }
+    }
+
+    /// Takes the answers to [`Self::end_of_log_statements`].
+    pub(super) fn end_of_log_in(&self, answers: &[Vec<Row>]) -> Result<Position, Fault> {
+        let status =
+            answers.last().and_then(|rows| rows.first()).ok_or_else(|| self.binlog_off())?;
+        let names = ["Executed_Gtid_Set", "@@GLOBAL.gtid_binlog_pos"];
+        let gtids = answers[0].first().and_then(|row| field::<String>(row, &names));
+        let gtids = self.parse_gtids(&gtids.unwrap_or_default())?;
+        let file = field::<String>(status, &["File"]).unwrap_or_default().into();
         let place =
-            Place { file, offset: field(&status, &["Position"]).unwrap_or(Place::FIRST_OFFSET) };
+            Place { file, offset: field(status, &["Position"]).unwrap_or(Place::FIRST_OFFSET) };
         let gtids = self.uses_gtids().then_some(gtids);
         let (server, evidence) = (Arc::clone(&self.identity), Evidence::default());
         let mut end = Position { server, place, gtids, landmark: None, evidence };

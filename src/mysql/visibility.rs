@@ -2,14 +2,19 @@
 //!
 //! A commit is logged, and sent to us, before the engine makes it visible; with semi-synchronous
 //! replication, seconds before. A row read in that gap is older than a change already published.
+//!
+//! A server runs a connection's statements in order. So a read may be sent right behind the
+//! statements of its proof, and its rows count only if the answers to those turn out to prove it.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
+
+use mysql_async::Row;
 
 use super::errors::NO_PRIVILEGE;
 use super::scan::Scanner;
 use super::{Connection, Server};
-use crate::model::{Fault, Place, Position, TableName, xid};
+use crate::model::{Fault, GtidSet, Place, Position, TableName, xid};
 
 /// A wait is explained when it has lasted this long.
 const LONG_WAIT: Duration = Duration::from_secs(3);
@@ -18,6 +23,12 @@ const XA_PATIENCE: Duration = Duration::from_secs(2);
 /// The same for one that may just as well be undecided.
 const XA_MOMENT: Duration = Duration::from_millis(100);
 const NOT_SHOWN: &[u16] = &[1044, 1142, 1143, 1146, 1401, NO_PRIVILEGE];
+const MOST_UNPROVEN_ENDS: usize = 16;
+const EXECUTED: &str = "SELECT @@GLOBAL.gtid_executed";
+const OPEN_VIEW: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT";
+const VIEW_STATUS: &str = "SHOW STATUS LIKE 'Binlog\\_snapshot\\_%'";
+const CLOSE_VIEW: &str = "COMMIT AND NO CHAIN NO RELEASE";
+const PREPARED_XIDS: &str = "XA RECOVER";
 
 /// Each thread that may be between the log and the engine, with its statement's number. Older
 /// servers have no state of its own for that, so this takes in some that are not. The server's own
@@ -57,6 +68,40 @@ impl Proof {
             && connection.rows_unless::<String>(COMMITS_IN_FLIGHT, NOT_SHOWN).await?.is_some();
         Ok(if shows_threads { Self::Threads } else { Self::Locks })
     }
+
+    fn commits_query(self) -> Option<&'static str> {
+        match self {
+            Self::Gtids => Some("SELECT @@GLOBAL.gtid_owned"),
+            Self::Threads => Some(COMMITS_IN_FLIGHT),
+            Self::ViewPosition | Self::Locks => None,
+        }
+    }
+}
+
+/// What was asked ahead of a read.
+#[derive(Clone, Copy)]
+pub(crate) enum QueuedProof {
+    Nothing,
+    ExecutedGtids,
+    ViewPosition,
+    EndAndCommits,
+}
+
+/// Ends of the log, each with the commits that were in flight after it and at every look since.
+#[derive(Default)]
+pub(super) struct UnprovenEnds(VecDeque<(Place, HashSet<String>)>);
+
+impl UnprovenEnds {
+    /// Takes an end and the commits in flight after it. Gives the last end that none is left for.
+    fn take_look(&mut self, end: Place, commits: HashSet<String>) -> Option<Place> {
+        self.0.iter_mut().for_each(|(_, earlier)| earlier.retain(|it| commits.contains(it)));
+        if self.0.len() == MOST_UNPROVEN_ENDS {
+            self.0.pop_front();
+        }
+        self.0.push_back((end, commits));
+        let proven = self.0.iter().rposition(|(_, left)| left.is_empty())?;
+        self.0.drain(..=proven).next_back().map(|(end, _)| end)
+    }
 }
 
 impl Scanner {
@@ -65,20 +110,122 @@ impl Scanner {
         if self.proof == Proof::Locks { " LOCK IN SHARE MODE" } else { "" }
     }
 
+    /// Whether [`Self::await_visible`] has been through, which a session's first proof must.
+    pub(crate) fn can_queue_proof(&self) -> bool {
+        self.visible.is_some()
+    }
+
+    /// Asks once whether [`Self::await_visible`] and [`Self::await_xa_commits`] would have to wait.
+    pub(crate) async fn queue_proof(
+        &mut self,
+        position: &Position,
+        xids: &[String],
+    ) -> Result<QueuedProof, Fault> {
+        let queued = match self.proof {
+            _ if self.sees(&position.place) || !self.can_queue_proof() => QueuedProof::Nothing,
+            Proof::Gtids if position.gtids.is_some() => {
+                self.queue(&[EXECUTED]).await?;
+                QueuedProof::ExecutedGtids
+            }
+            Proof::ViewPosition => {
+                self.queue(&[OPEN_VIEW, VIEW_STATUS, CLOSE_VIEW]).await?;
+                QueuedProof::ViewPosition
+            }
+            _ => {
+                self.queue_end_and_commits().await?;
+                QueuedProof::EndAndCommits
+            }
+        };
+        if !xids.is_empty() {
+            self.queue(&[PREPARED_XIDS]).await?;
+        }
+        Ok(queued)
+    }
+
+    /// Takes the same position and xids. Says whether the statements that were queued after the
+    /// proof see all of those.
+    pub(crate) async fn queued_proof(
+        &mut self,
+        queued: QueuedProof,
+        position: &Position,
+        xids: &[String],
+    ) -> Result<bool, Fault> {
+        let proven = match queued {
+            QueuedProof::Nothing => None,
+            QueuedProof::ExecutedGtids => {
+                let rows: Vec<String> = self.queued_rows(EXECUTED).await?;
+                let executed = rows.first().and_then(|text| text.parse::<GtidSet>().ok());
+                let both = executed.zip(position.gtids.as_ref());
+                both.filter(|(executed, gtids)| executed.covers(gtids))
+                    .map(|_| position.place.clone())
+            }
+            QueuedProof::ViewPosition => {
+                self.queued_rows::<Row>(OPEN_VIEW).await?;
+                let status = self.queued_rows(VIEW_STATUS).await?;
+                self.queued_rows::<Row>(CLOSE_VIEW).await?;
+                view_place(&status)
+            }
+            QueuedProof::EndAndCommits => self.queued_end_and_commits().await?,
+        };
+        if let Some(place) = proven.filter(|place| !self.sees(place)) {
+            self.visible = Some(place);
+        }
+        let listed = if xids.is_empty() { Vec::new() } else { self.queued_xids().await? };
+        Ok(self.sees(&position.place) && !listed.iter().any(|xid| xids.contains(xid)))
+    }
+
+    async fn queue_end_and_commits(&mut self) -> Result<(), Fault> {
+        self.queue_end_of_log().await?;
+        self.queue(self.proof.commits_query().as_slice()).await
+    }
+
+    /// Gives an end of the log that this has proven.
+    async fn queued_end_and_commits(&mut self) -> Result<Option<Place>, Fault> {
+        let end = self.queued_end_of_log().await?.place;
+        let rows = match self.proof.commits_query() {
+            Some(query) => self.queued_rows(query).await?,
+            None => Vec::new(),
+        };
+        Ok(self.unproven.take_look(end, commits_in(&rows)))
+    }
+
+    async fn queued_xids(&mut self) -> Result<Vec<String>, Fault> {
+        let rows = self.connection().await?.queued_rows(PREPARED_XIDS, NOT_SHOWN).await?;
+        Ok(rows.into_iter().flatten().map(xid_text).collect())
+    }
+
+    /// A session's first proof. Nobody remembers the XA commits from before the attempt.
+    async fn await_log_and_xa_commits(&mut self) -> Result<(), Fault> {
+        if self.proof != Proof::ViewPosition {
+            let began = Instant::now();
+            self.queue_end_and_commits().await?;
+            self.queue(&[PREPARED_XIDS]).await?;
+            let end = self.queued_end_and_commits().await?;
+            let has_none_prepared = self.queued_xids().await?.is_empty();
+            self.round_trip = self.round_trip.min(began.elapsed());
+            if end.is_some() && has_none_prepared {
+                self.visible = end;
+                return Ok(());
+            }
+        }
+        self.await_whole_log().await?;
+        let listed = self.prepared_xids().await?;
+        self.await_unlisted(&listed, XA_MOMENT).await
+    }
+
+    fn sees(&self, place: &Place) -> bool {
+        self.visible.as_ref().is_some_and(|visible| !visible.is_before(place))
+    }
+
     /// Waits until all before the stream's position is visible.
     pub(crate) async fn await_visible(&mut self, position: &Position) -> Result<(), Fault> {
         let gtids = match (&self.visible, &position.gtids) {
-            (Some(visible), _) if !visible.is_before(&position.place) => return Ok(()),
+            _ if self.sees(&position.place) => return Ok(()),
             // A first position's offset may be past commits that its GTIDs lack, so they are
             // enough only after one proof of the whole log.
             (Some(_), Some(gtids)) if self.proof == Proof::Gtids => gtids,
             (Some(_), _) => return self.await_whole_log().await.map(drop),
-            // Nobody remembers the XA commits from before the attempt.
-            (None, _) => {
-                self.await_whole_log().await?;
-                let listed = self.prepared_xids().await?;
-                return self.await_unlisted(&listed, XA_MOMENT).await;
-            }
+            (None, _) => return self.await_log_and_xa_commits().await,
         };
         let (server, mut wait) = (self.inspector.server.clone(), Polling::new());
         while !server.gtid_variable(self.connection().await?, "gtid_executed").await?.covers(gtids)
@@ -107,8 +254,8 @@ impl Scanner {
     }
 
     async fn prepared_xids(&mut self) -> Result<Vec<String>, Fault> {
-        let rows = self.connection().await?.rows_unless("XA RECOVER", NOT_SHOWN).await?;
-        Ok(rows.into_iter().flatten().map(xid_text).collect())
+        self.queue(&[PREPARED_XIDS]).await?;
+        self.queued_xids().await
     }
 
     /// A place near the end of the log, before which all changes of this table are visible.
@@ -126,17 +273,11 @@ impl Scanner {
     pub(crate) async fn open_view(&mut self) -> Result<Option<Place>, Fault> {
         let tells = self.proof == Proof::ViewPosition;
         let connection = self.connection().await?;
-        connection.run("START TRANSACTION WITH CONSISTENT SNAPSHOT").await?;
+        connection.run(OPEN_VIEW).await?;
         if !tells {
             return Ok(None);
         }
-        let status: Vec<(String, String)> =
-            connection.rows("SHOW STATUS LIKE 'Binlog\\_snapshot\\_%'").await?;
-        let value = |end: &str| status.iter().find(|(name, _)| name.ends_with(end));
-        let place = value("file").zip(value("position")).and_then(|((_, file), (_, offset))| {
-            Some(Place { file: file.as_str().into(), offset: offset.parse().ok()? })
-        });
-        place.map(Some).ok_or_else(|| {
+        view_place(&connection.rows(VIEW_STATUS).await?).map(Some).ok_or_else(|| {
             let fix = "connect to MariaDB itself, or set [snapshot] mode = \"never\"";
             connection.endpoint.refusal("it does not show Binlog_snapshot_position", fix)
         })
@@ -148,7 +289,7 @@ impl Scanner {
     }
 
     pub(crate) async fn close_view(&mut self) -> Result<(), Fault> {
-        self.connection().await?.run("COMMIT AND NO CHAIN NO RELEASE").await
+        self.connection().await?.run(CLOSE_VIEW).await
     }
 
     pub(crate) async fn await_whole_log(&mut self) -> Result<Place, Fault> {
@@ -174,16 +315,20 @@ impl Scanner {
     }
 
     async fn commits_in_flight(&mut self) -> Result<HashSet<String>, Fault> {
-        let query = match self.proof {
-            Proof::Gtids => "SELECT @@GLOBAL.gtid_owned",
-            Proof::Threads => COMMITS_IN_FLIGHT,
-            Proof::ViewPosition | Proof::Locks => return Ok(HashSet::new()),
-        };
-        let rows: Vec<String> = self.connection().await?.rows(query).await?;
-        // Owned GTIDs read `uuid:number#thread:number#thread,uuid:...`.
-        let items = rows.iter().flat_map(|row| row.split([':', ',']));
-        Ok(items.filter(|item| item.contains(['#', '/'])).map(|item| item.trim().into()).collect())
+        let Some(query) = self.proof.commits_query() else { return Ok(HashSet::new()) };
+        Ok(commits_in(&self.connection().await?.rows(query).await?))
     }
+}
+
+fn commits_in(rows: &[String]) -> HashSet<String> {
+    // Owned GTIDs read `uuid:number#thread:number#thread,uuid:...`.
+    let items = rows.iter().flat_map(|row| row.split([':', ',']));
+    items.filter(|item| item.contains(['#', '/'])).map(|item| item.trim().into()).collect()
+}
+
+fn view_place(status: &[(String, String)]) -> Option<Place> {
+    let value = |end: &str| status.iter().find(|(name, _)| name.ends_with(end)).map(|it| &it.1);
+    Some(Place { file: value("file")?.as_str().into(), offset: value("position")?.parse().ok()? })
 }
 
 /// A row of `XA RECOVER`, spelled as in the log.
@@ -213,6 +358,29 @@ impl Polling {
         }
         if waited > Duration::from_millis(5) {
             tokio::time::sleep((waited / 8).min(Duration::from_millis(100))).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_end_is_proven_once_every_commit_that_was_in_flight_after_it_is_not() {
+        let mut ends = UnprovenEnds::default();
+        let looks = [
+            ("ab", None),
+            ("bc", None),
+            ("cd", Some(1)),
+            ("ce", None),
+            ("f", Some(4)),
+            ("", Some(6)),
+        ];
+        for (offset, (commits, proven)) in (1..).zip(looks) {
+            let end = Place { file: "log.1".into(), offset };
+            let found = ends.take_look(end, commits.chars().map(String::from).collect());
+            assert_eq!(found.map(|place| place.offset), proven, "at look {offset}");
         }
     }
 }

@@ -136,7 +136,7 @@ impl<'a> MysqlSource<'a> {
             }
             ReadSpill(spill, offset, reply) => reply.with(spill.read(offset)),
             ScannedRows { task, rows, last_hash, reply } => {
-                reply.with(self.readers().scanned_rows(task, rows, last_hash))
+                reply.with(self.readers().scanned_rows(task, rows, last_hash).await)
             }
         }
     }

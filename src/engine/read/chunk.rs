@@ -1,4 +1,4 @@
-//! Turns selected rows into a chunk's records. Readers do this, each on its own thread.
+//! Turns selected rows into a chunk's records. Readers have this done on the pool.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -35,6 +35,10 @@ pub(crate) struct Chunk {
     pub rows: usize,
     /// The key of its last row, if the range may have more.
     pub cut_after: Option<KeyLiterals>,
+    /// Of its rows as the server sent them.
+    pub selected_bytes: usize,
+    /// Lets its reader encode another chunk, once this is dropped.
+    pub permit: Option<Box<dyn Send + Sync>>,
     /// Of each row.
     pub(in crate::engine) identities: Vec<u128>,
     /// The numbers of the rows that `[snapshot]` leaves out, in order.

@@ -1,8 +1,10 @@
 //! How a snapshot reads a table: the tasks, their queries, and the records made of their rows.
 //!
-//! `ranges` knows which keys can be walked, `walk` spells the queries for those, and `hashes` is
-//! the order of the others. `lookup` finds the row that a record's key names.
+//! `ranges` knows which keys can be walked, `walk` spells the queries for those, `boundaries` says
+//! where their chunks end, and `hashes` is the order of the others.
+//! `lookup` finds the row that a record's key names.
 
+mod boundaries;
 mod chunk;
 pub(crate) mod hashes;
 mod literal;
@@ -12,7 +14,8 @@ mod ranges;
 mod task;
 mod walk;
 
-pub(crate) use chunk::{CHUNK_BYTES, Chunk, ChunkWriter, LEFT_OUT};
+pub(crate) use boundaries::KeysWanted;
+pub(crate) use chunk::{CHUNK_BYTES, Chunk, LEFT_OUT};
 pub(super) use chunk::{LeftOut, provenance};
 pub(super) use literal::key_condition;
 pub(super) use lookup::Lookup;

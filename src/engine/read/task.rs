@@ -1,13 +1,15 @@
 //! What a snapshot's readers are given to do, and what they report.
 //!
-//! A reader first waits until `SELECT` sees all before the task's `opened_at` and its `xa_commits`.
-//! It then reads, and only after that asks where the log ends.
+//! The server first shows that `SELECT` sees all before the task's `opened_at` and its `xa_commits`.
+//! It then reads, and only after that tells where the log ends.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
+use super::boundaries::Boundaries;
 use super::chunk::{Chunk, ChunkWriter, LeftOut};
 use super::lookup::Lookup;
 use super::walk::{Walk, and};
@@ -91,8 +93,8 @@ pub(crate) struct ReadPlan {
     pub left_out: Option<LeftOut>,
     /// What stands for the columns that are not read and cannot be null, by their positions.
     pub zeros: Vec<(usize, Value<'static>)>,
-    /// Whether the last chunk's keys had few gaps. A hint that readers leave each other.
-    pub is_dense: AtomicBool,
+    /// Hints that readers leave each other.
+    pub boundaries: Mutex<Boundaries>,
 }
 
 impl ReadPlan {
@@ -108,7 +110,8 @@ impl ReadPlan {
             if is_needed { select_expression(column) } else { "NULL".to_owned() }
         });
         let (list, source) = (Vec::from_iter(selected).join(", "), SourceBlock::new(config));
-        let (lookup, reader, condition, served_by, left_out, zeros, is_dense) = Default::default();
+        let (lookup, reader, condition, served_by, left_out, zeros, boundaries) =
+            Default::default();
         Self {
             table,
             method,
@@ -122,7 +125,7 @@ impl ReadPlan {
             served_by,
             left_out,
             zeros,
-            is_dense,
+            boundaries,
         }
     }
 
@@ -177,6 +180,8 @@ pub(crate) enum ReaderNews {
     /// With the end of the log after the reading. A failure comes with it too, because DDL that
     /// the stream has yet to meet may be the reason.
     Done(u64, Box<Position>, Result<Outcome, Fault>),
+    /// It takes so many more open tasks than usual to keep the cores and a distant server busy.
+    Room(usize),
     /// Not even the end of the log can be read.
     Failed(Fault),
 }

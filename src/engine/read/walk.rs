@@ -6,6 +6,7 @@
 
 use mysql_common::Value as Selected;
 
+use super::boundaries::KeysWanted;
 use super::literal::literal;
 use crate::binlog::select_expression;
 use crate::model::{
@@ -59,29 +60,33 @@ impl Walk {
         format!("SELECT {} FROM {} ORDER BY {} LIMIT 1", self.keys(), self.from, self.sorted(true))
     }
 
-    /// Selects the key of the range's `rows`th row that meets the condition.
-    pub(crate) fn boundary(
+    /// Selects the wanted keys, among the rows that meet the condition. The statement that comes
+    /// with it has to be run first.
+    pub(crate) fn boundaries(
         &self,
-        range: &KeyRange,
+        KeysWanted { range, step, count }: &KeysWanted,
         condition: Option<&str>,
-        rows: usize,
-    ) -> String {
+    ) -> (Option<&'static str>, String) {
         let (keys, within, sorted) = (self.keys(), self.within(range), self.sorted(false));
-        let (from, and, skipped) = (&self.from, and(condition), rows.saturating_sub(1));
-        format!(
-            "SELECT {keys} FROM {from} WHERE {within}{and} ORDER BY {sorted} LIMIT 1 OFFSET {skipped}"
-        )
+        let select = format!("SELECT {keys} FROM {} WHERE {within}{}", self.from, and(condition));
+        if *count == 1 {
+            return (None, format!("{select} ORDER BY {sorted} LIMIT 1 OFFSET {}", step - 1));
+        }
+        // However the server counts, these are keys of the range in their order.
+        let is_wanted = format!("(@binwake_row := @binwake_row + 1) % {step} = 0");
+        let query = format!("{select} AND {is_wanted} ORDER BY {sorted} LIMIT {count}");
+        (Some("SET @binwake_row = 0"), query)
     }
 
-    /// A key up to which the range has `rows` rows at most, if that can be told without a query.
-    pub(crate) fn reckoned_boundary(&self, range: &KeyRange, rows: usize) -> Option<KeyLiterals> {
+    /// The key that is so far into the range, if that can be told without a query.
+    pub(crate) fn reckoned_boundary(&self, range: &KeyRange, width: i128) -> Option<KeyLiterals> {
         let (after, until) = self.integers(range)?;
-        Some(vec![until.min(after.checked_add(rows as i128)?).to_string()])
+        Some(vec![until.min(after.checked_add(width)?).to_string()])
     }
 
-    /// Whether so many rows fill the range well enough for the next boundary to be reckoned.
-    pub(crate) fn is_dense(&self, range: &KeyRange, rows: usize) -> bool {
-        self.integers(range).is_some_and(|(after, until)| until.abs_diff(after) <= 2 * rows as u128)
+    /// How far apart the keys are, if the range has so many rows.
+    pub(crate) fn spacing(&self, range: &KeyRange, rows: usize) -> Option<f64> {
+        self.integers(range).map(|(after, until)| until.abs_diff(after) as f64 / rows as f64)
     }
 
     /// The ends of a range of one ascending integer.
@@ -105,7 +110,7 @@ impl Walk {
         format!("SELECT {list} FROM {from} WHERE {within}{and} ORDER BY {sorted} LIMIT {limit}")
     }
 
-    /// Takes the answer to `last_key` or `boundary`.
+    /// Takes the answer to `last_key`, or a row of that to `boundaries`.
     pub(crate) fn key(&self, selected: &[Selected]) -> Option<KeyLiterals> {
         let parts = self.parts.iter().enumerate();
         parts.map(|(at, part)| literal(&part.column, selected.get(at)?)).collect()

@@ -32,6 +32,8 @@ pub(super) async fn take(
     window: &Window,
 ) -> Result<(), Fault> {
     let Merge { snapshots, plans, batcher, position } = merge;
+    let is_small = estimate <= plans.cx.config().snapshot.chunk_rows as u64;
+    snapshots.small_tables = if is_small { snapshots.small_tables + 1 } else { 0 };
     let is_other =
         |known: &Arc<Table>| !is_alike(known, &live) || known.gives_other_records_than(&live);
     // The stream adopts it, with the marks that this calls for. Then the table is described again.
@@ -185,7 +187,8 @@ pub(super) async fn take(
     let mut plan = ReadPlan { lookup, reader, ..plan };
     scope::limit(snapshots, (name, &scan), served_by, &mut plan)?;
     let plan = Arc::new(plan);
-    let described = DescribedTable { plan, chunk_rows: FIRST_CHUNK_ROWS, estimate };
+    let described =
+        DescribedTable { plan, chunk_rows: FIRST_CHUNK_ROWS, has_large_rows: false, estimate };
     snapshots.described.insert(name.clone(), described);
     snapshots.complete_if_read(name);
     Ok(())

@@ -14,6 +14,8 @@ use crate::model::{Position, Purpose, Scan, TableName};
 
 /// So many tasks more than there are readers may be open, so that no reader waits for one.
 const SPARE_TASKS: usize = 2;
+/// A description takes about so many times the round trips of a chunk.
+const DESCRIPTIONS_PER_TASK: usize = 4;
 
 /// Opens windows at the stream's position, up to which it has published everything.
 pub(super) fn dispatch(Merge { snapshots, plans, batcher, position }: &mut Merge<'_, '_>) {
@@ -22,22 +24,19 @@ pub(super) fn dispatch(Merge { snapshots, plans, batcher, position }: &mut Merge
         return;
     }
     let (cx, now) = (plans.cx, plans.cx.now());
-    let most_tasks = cx.config().snapshot.readers + SPARE_TASKS;
+    let most_tasks = usual_tasks(snapshots) + snapshots.further_tasks;
     let most_rows = snapshots.most_rows(batcher.records_allowed()).max(1);
     loop {
+        let reading = snapshots.tasks.iter().filter(|task| task.kind != TaskKind::Describe).count();
         // Somebody waits for these rows, and they are few.
-        let has_room = snapshots.tasks.len() < 2 * most_tasks;
+        let has_room = reading < 2 * most_tasks;
         let allowed = batcher.records_allowed().max(1);
         let next =
             has_room.then(|| confirming::next_task(snapshots, allowed)).flatten().or_else(|| {
-                if snapshots.throttle.holds_until(now).is_some()
-                    || snapshots.tasks.len() >= most_tasks
-                {
+                if snapshots.throttle.holds_until(now).is_some() || reading >= most_tasks {
                     return None;
                 }
-                let has_room = snapshots.described.len() < most_tasks;
-                next_rows(snapshots, most_rows)
-                    .or_else(|| has_room.then(|| next_description(snapshots, plans)).flatten())
+                next_rows(snapshots, most_rows).or_else(|| next_description(snapshots, plans))
             });
         let Some((table, kind, work)) = next else { break };
         if let TaskKind::Chunk { rows, .. } = kind {
@@ -61,6 +60,11 @@ pub(super) fn dispatch(Merge { snapshots, plans, batcher, position }: &mut Merge
     }
 }
 
+/// Only what takes little memory may be open more often than this.
+fn usual_tasks(snapshots: &Snapshots<'_>) -> usize {
+    snapshots.cx.config().snapshot.readers + SPARE_TASKS
+}
+
 /// An audit has one task at a time and pauses between them, and it waits for every other scan.
 fn may_audit(snapshots: &Snapshots<'_>) -> bool {
     snapshots.agenda.pending().is_empty()
@@ -69,6 +73,9 @@ fn may_audit(snapshots: &Snapshots<'_>) -> bool {
 }
 
 fn next_rows(snapshots: &Snapshots<'_>, most_rows: usize) -> Option<(TableName, TaskKind, Work)> {
+    let usual = usual_tasks(snapshots);
+    let scans =
+        snapshots.tasks.iter().filter(|it| matches!(it.kind, TaskKind::Scan { .. })).count();
     snapshots.described.iter().find_map(|(table, described)| {
         let (plan, scan) = (Arc::clone(&described.plan), snapshots.agenda.scan(table)?);
         let repair = snapshots.repairs.tables.get(table);
@@ -83,6 +90,10 @@ fn next_rows(snapshots: &Snapshots<'_>, most_rows: usize) -> Option<(TableName, 
                 let conditions = is_free.then(|| conditions.clone())?;
                 (TaskKind::Lookup, Work::Lookup { plan, conditions, may_join })
             }
+            _ if described.has_large_rows && snapshots.tasks_of(table).count() >= usual => {
+                return None;
+            }
+            (Method::FullScan, _) if scans >= usual => return None,
             (Method::Ranges(_), Some(_)) => {
                 next_chunk(snapshots, table, described, scan, most_rows)?
             }
@@ -129,6 +140,13 @@ fn next_description(
     plans: &Plans<'_>,
 ) -> Option<(TableName, TaskKind, Work)> {
     let (agenda, repairs) = (&snapshots.agenda, &snapshots.repairs);
+    let describing = snapshots.tasks.iter().filter(|task| task.kind == TaskKind::Describe);
+    let begun = describing.map(|task| &task.table).chain(snapshots.described.keys());
+    let usual = usual_tasks(snapshots);
+    let further = (2 * snapshots.small_tables).min(DESCRIPTIONS_PER_TASK * snapshots.further_tasks);
+    if begun.clone().count() >= usual + further {
+        return None;
+    }
     let is_ready = |table: &&TableName| {
         let is_paused = repairs.paused_until.contains_key(table)
             && agenda.scan(table).is_some_and(|scan| scan.purpose == Purpose::Repair);
@@ -142,6 +160,11 @@ fn next_description(
     let outboxes =
         agenda.pending().iter().take_while(|_| has_steps).filter(|it| plans.is_outbox(it));
     let table = outboxes.chain(agenda.pending()).chain(audit).find(is_ready)?;
+    // Each of those has its topic read.
+    let is_stale = |table: &&TableName| agenda.scan(table).is_some_and(|scan| scan.stale.is_some());
+    if is_stale(&table) && begun.filter(is_stale).count() >= usual {
+        return None;
+    }
     let known = plans.known(table);
     let work = Work::Describe {
         name: known.map_or(table, |known| &known.name).clone(),

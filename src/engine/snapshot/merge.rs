@@ -40,7 +40,9 @@ impl Merge<'_, '_> {
     ) -> Result<(), Fault> {
         let (rows, cut_after) = (chunk.rows, chunk.cut_after.take());
         if let Some(described) = self.snapshots.described.get_mut(table) {
-            described.chunk_rows = match chunk.size().1.checked_div(rows) {
+            let bytes = chunk.size().1.max(chunk.selected_bytes);
+            described.has_large_rows |= bytes > CHUNK_BYTES / 2 * 3;
+            described.chunk_rows = match bytes.checked_div(rows) {
                 Some(row_bytes) => (CHUNK_BYTES / 8 * 7 / row_bytes.max(1)).max(1),
                 None => described.chunk_rows.saturating_mul(2),
             };

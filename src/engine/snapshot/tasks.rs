@@ -40,6 +40,10 @@ pub(in crate::engine) struct Snapshots<'a> {
     pub(super) setbacks: BTreeMap<TableName, Setbacks>,
     pub(super) tasks: Vec<OpenTask>,
     pub(super) last_task: u64,
+    /// As in [`ReaderNews::Room`].
+    pub(super) further_tasks: usize,
+    /// How many tables in a row were found to be small.
+    pub(super) small_tables: usize,
     /// Of the view that is being read. The inner `None` follows its last one.
     pub(super) piece: Option<Result<Option<Chunk>, Fault>>,
     /// Grows whenever the account may have gained a privilege that a snapshot needs.
@@ -76,6 +80,8 @@ pub(super) struct DescribedTable {
     pub plan: Arc<ReadPlan>,
     /// How many rows make a chunk of the right size in bytes.
     pub chunk_rows: usize,
+    /// A single row has taken a chunk far past that size.
+    pub has_large_rows: bool,
     /// The server's guess at the number of its rows.
     pub estimate: u64,
 }
@@ -176,6 +182,8 @@ impl<'a> Snapshots<'a> {
             setbacks: BTreeMap::new(),
             tasks: Vec::new(),
             last_task: 0,
+            further_tasks: 0,
+            small_tables: 0,
             piece: None,
             grants: 0,
             has_readers: false,
@@ -367,6 +375,7 @@ impl<'a> Snapshots<'a> {
                         task.outcome = Some((*end, outcome));
                     }
                 }
+                ReaderNews::Room(tasks) => self.further_tasks = tasks,
                 ReaderNews::Failed(fault) => self.failure = Some(fault),
             }
         }

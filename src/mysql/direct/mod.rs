@@ -7,22 +7,23 @@
 mod login;
 mod packets;
 mod plugins;
+mod prepared;
 mod rows;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use mysql_async::{DriverError, Error, Row, ServerError, Value};
+use mysql_async::{DriverError, Error, Row, ServerError};
 use mysql_common::constants::{Command, StatusFlags};
 use mysql_common::io::ParseBuf;
-use mysql_common::packets::{Column, StmtPacket};
+use mysql_common::packets::Column;
 use mysql_common::proto::MySerialize;
 
 pub(super) use packets::{Packets, Socket};
+pub(crate) use rows::{RowShape, SelectedRows};
 
-use super::connection::field;
 use super::errors::Doing;
-use super::warnings::Warnings;
 use super::{Endpoint, tls};
 use crate::credentials::forget_rds_credentials;
 use crate::model::{Fault, Symptom};
@@ -47,21 +48,13 @@ pub(super) struct Direct {
     /// Of the answer that is being read.
     columns: Arc<[Column]>,
     answer: AnswerState,
-    /// The statement that was prepared last. The next command closes it.
-    statement: Option<u32>,
+    /// For each queued statement, whether it is a setting, whose answer nobody asks for.
+    queued: VecDeque<bool>,
+    /// The id of the statement that was prepared last, and those guessed for the queued ones.
+    last_statement: u32,
+    guesses: VecDeque<u32>,
     /// How many the server counted at the end of the last rows.
     warnings: u16,
-}
-
-/// The columns of an answer, by which a row's packet can be read later.
-#[derive(Clone)]
-pub(crate) struct RowShape(Arc<[Column]>);
-
-impl RowShape {
-    /// Replaces what `row` holds.
-    pub(crate) fn read(&self, packet: &[u8], row: &mut Vec<Value>) -> Option<()> {
-        rows::read_binary(packet, &self.0, row)
-    }
 }
 
 impl Direct {
@@ -79,7 +72,8 @@ impl Direct {
 
     fn over(packets: Packets) -> Self {
         let (columns, answer) = (Arc::default(), AnswerState::Ended);
-        Self { packets, columns, answer, statement: None, warnings: 0 }
+        let (queued, guesses) = Default::default();
+        Self { packets, columns, answer, queued, last_statement: 0, guesses, warnings: 0 }
     }
 
     /// `sql` must be one statement. Of a procedure's results, this gives the first.
@@ -91,18 +85,48 @@ impl Direct {
     /// Sends a statement without waiting for the answers to earlier ones. Nothing may be sent in
     /// another way until [`Self::queued_rows`] has been called for each.
     pub(super) fn queue_query(&mut self, sql: &str) {
-        self.packets.queue(&[&[Command::COM_QUERY as u8], sql.as_bytes()].concat(), true);
+        self.queue(Command::COM_QUERY, sql.as_bytes(), false);
+    }
+
+    /// Sends a `SET` with the next statement, which fails if this does.
+    pub(super) fn queue_setting(&mut self, sql: &str) {
+        self.queue(Command::COM_QUERY, sql.as_bytes(), true);
+    }
+
+    fn queue(&mut self, command: Command, body: &[u8], is_setting: bool) {
+        self.packets.queue(&[&[command as u8], body].concat(), true);
+        self.queued.push_back(is_setting);
+    }
+
+    /// Resolves once the answer to a queued statement has begun to arrive. Cancel-safe.
+    pub(super) async fn await_answer(&mut self) -> Result<(), Error> {
+        Ok(self.packets.await_bytes().await?)
     }
 
     /// The answer to the oldest statement that is queued.
     pub(super) async fn queued_rows(&mut self) -> Result<Vec<Row>, Error> {
-        self.turn_to_answer()?;
+        self.turn_to_answer().await?;
         self.begin_result().await?;
         self.text_rows().await
     }
 
-    fn turn_to_answer(&mut self) -> Result<(), Error> {
+    async fn turn_to_answer(&mut self) -> Result<(), Error> {
+        self.pass_settings().await?;
+        self.pop_queued()
+    }
+
+    async fn pass_settings(&mut self) -> Result<(), Error> {
+        while self.queued.front() == Some(&true) {
+            self.pop_queued()?;
+            // Every later answer would be taken for another statement's.
+            self.begin_result().await.inspect_err(|_| self.answer = AnswerState::Midway)?;
+        }
+        Ok(())
+    }
+
+    fn pop_queued(&mut self) -> Result<(), Error> {
         let before = std::mem::replace(&mut self.answer, AnswerState::Midway);
+        self.queued.pop_front();
         match before != AnswerState::Midway && self.packets.turn_to_answer() {
             true => Ok(()),
             false => Err(DriverError::ConnectionClosed.into()),
@@ -127,66 +151,6 @@ impl Direct {
         let [END, _, _, low, high] = *self.packets.current() else { return false };
         StatusFlags::from_bits_retain(u16::from_le_bytes([low, high]))
             .contains(StatusFlags::SERVER_MORE_RESULTS_EXISTS)
-    }
-
-    /// Gives the number of its placeholders.
-    pub(super) async fn prepare(&mut self, sql: &str) -> Result<u16, Error> {
-        self.send(&[&[Command::COM_STMT_PREPARE as u8], sql.as_bytes()].concat()).await?;
-        let prepared: StmtPacket = ParseBuf(self.next_packet().await?).parse(())?;
-        self.statement = Some(prepared.statement_id());
-        for count in [prepared.num_params(), prepared.num_columns()] {
-            self.definitions(count.into()).await?;
-        }
-        self.answer = AnswerState::Ended;
-        Ok(prepared.num_params())
-    }
-
-    /// Runs a statement without placeholders as a prepared one. [`Self::next_row`] has its rows.
-    pub(super) async fn execute(&mut self, sql: &str) -> Result<(), Error> {
-        /// No cursor, and one iteration.
-        const PLAINLY: [u8; 5] = [0, 1, 0, 0, 0];
-        let placeholders = self.prepare(sql).await?;
-        let id = self.statement.take_if(|_| placeholders == 0).ok_or_else(unexpected)?;
-        let command = [&[Command::COM_STMT_EXECUTE as u8][..], &id.to_le_bytes(), &PLAINLY];
-        let outcome = self.run(&command.concat()).await;
-        self.statement = Some(id);
-        outcome
-    }
-
-    /// Tells whether there was another. It replaces what `row` holds, and reuses its memory.
-    #[inline]
-    pub(super) async fn next_row(&mut self, row: &mut Vec<Value>) -> Result<bool, Error> {
-        if !self.next_packet_is_row().await? {
-            return Ok(false);
-        }
-        rows::read_binary(self.packets.current(), &self.columns, row).ok_or_else(unexpected)?;
-        Ok(true)
-    }
-
-    pub(super) fn shape(&self) -> RowShape {
-        RowShape(Arc::clone(&self.columns))
-    }
-
-    /// Of the row that was read last.
-    pub(super) fn packet(&self) -> &[u8] {
-        self.packets.current()
-    }
-
-    /// For when the rows have ended. Their texts are left out, since they quote values.
-    pub(super) async fn take_warnings(&mut self) -> Result<Warnings, Error> {
-        let count = usize::from(std::mem::take(&mut self.warnings));
-        if count == 0 {
-            return Ok(Warnings::default());
-        }
-        // Closing it first could clear them.
-        let statement = self.statement.take();
-        let listed = self.query("SHOW WARNINGS").await;
-        (self.statement, self.warnings) = (statement, 0);
-        let listed = listed?;
-        let is_note = |row: &&Row| field::<String>(row, &["Level"]).is_some_and(|it| it == "Note");
-        let codes = listed.iter().filter(|row| !is_note(row));
-        let codes = codes.map(|row| field(row, &["Code"]).unwrap_or(0)).collect();
-        Ok(Warnings { codes, has_unlisted: count > listed.len() })
     }
 
     /// Sends a command, and reads its answer up to the first row, if it has any.
@@ -216,14 +180,11 @@ impl Direct {
     }
 
     async fn send(&mut self, command: &[u8]) -> Result<(), Error> {
+        self.pass_settings().await?;
         if std::mem::replace(&mut self.answer, AnswerState::Midway) == AnswerState::Midway
-            || self.packets.has_queued()
+            || !self.queued.is_empty()
         {
             return Err(DriverError::ConnectionClosed.into());
-        }
-        if let Some(id) = self.statement.take() {
-            let close = [&[Command::COM_STMT_CLOSE as u8][..], &id.to_le_bytes()].concat();
-            self.packets.command(&close).await?;
         }
         Ok(self.packets.command(command).await?)
     }
@@ -300,6 +261,7 @@ pub(super) fn unexpected() -> Error {
 #[cfg(test)]
 mod tests {
     use futures_executor::block_on;
+    use mysql_async::Value;
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 
     use super::*;
@@ -313,8 +275,8 @@ mod tests {
         direct.answer = AnswerState::Midway;
         block_on(async {
             theirs.write_all(&[BROKEN_OFF, DONE].concat()).await.unwrap();
-            assert!(matches!(direct.next_row(&mut Vec::new()).await, Err(Error::Server(_))));
-            assert!(direct.next_row(&mut Vec::new()).await.is_err());
+            assert!(matches!(direct.next_packet_is_row().await, Err(Error::Server(_))));
+            assert!(direct.next_packet_is_row().await.is_err());
             assert!(direct.query("DO 0").await.unwrap().is_empty());
         });
     }

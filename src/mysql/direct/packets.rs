@@ -175,7 +175,7 @@ impl Packets {
     }
 
     /// Writes as much as the stream takes now.
-    pub(super) fn write_queued(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+    fn write_queued(&mut self, context: &mut Context<'_>) -> io::Result<()> {
         let Some(unsent) = &mut self.unsent else { return Ok(()) };
         while !unsent.is_empty() {
             match Pin::new(&mut self.stream).poll_write(context, unsent)? {
@@ -190,13 +190,25 @@ impl Packets {
         Ok(())
     }
 
+    /// Resolves once some bytes are unread. Cancel-safe.
+    pub(super) async fn await_bytes(&mut self) -> io::Result<()> {
+        poll_fn(|context| {
+            self.write_queued(context)?;
+            if self.unread.is_empty() { self.poll_read(context) } else { Poll::Ready(Ok(())) }
+        })
+        .await
+    }
+
+    /// Whether the next packet's first frame has arrived.
+    #[inline]
+    pub(super) fn has_frame(&self) -> bool {
+        let unread = self.buffer[self.unread.clone()].split_first_chunk();
+        unread.is_some_and(|(header, rest)| rest.len() >= length_in(header))
+    }
+
     /// Goes on to the answer to the oldest queued command. Tells whether there is one.
     pub(super) fn turn_to_answer(&mut self) -> bool {
         self.awaited.pop_front().inspect(|&first| self.sequence = first).is_some()
-    }
-
-    pub(super) fn has_queued(&self) -> bool {
-        !self.awaited.is_empty()
     }
 
     /// Begins an exchange.

@@ -10,11 +10,70 @@ use mysql_common::row::new_row;
 use mysql_common::value::{BinValue, TextValue, ValueDeserializer};
 
 use super::OK;
+use crate::model::Fault;
 
 /// The bitmap of nulls begins with bits that stand for no column.
 const UNUSED_BITS: usize = 2;
 /// Otherwise a row would come to hold the largest value of every column at once.
 const KEPT_BYTES: usize = 64 << 10;
+
+/// The columns of an answer, by which a row's packet can be read later.
+#[derive(Clone)]
+pub(crate) struct RowShape(pub(super) Arc<[Column]>);
+
+impl RowShape {
+    /// Replaces what `row` holds, and reuses its memory.
+    #[inline]
+    pub(crate) fn read(&self, packet: &[u8], row: &mut Vec<Value>) -> Result<(), Fault> {
+        read_binary(packet, &self.0, row).ok_or_else(|| {
+            let fix = "check the network and any proxy between here and the server";
+            Fault::unavailable("a row arrived that does not fit its columns", fix)
+        })
+    }
+}
+
+/// Rows as the server sent them, so that another thread can decode them.
+pub(crate) struct SelectedRows {
+    pub shape: RowShape,
+    bytes: Vec<u8>,
+    /// Where each packet begins, and where the last one ends.
+    bounds: Vec<usize>,
+}
+
+impl SelectedRows {
+    pub(super) fn new(shape: RowShape) -> Self {
+        Self { shape, bytes: Vec::new(), bounds: vec![0] }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, packet: &[u8]) {
+        self.bytes.extend_from_slice(packet);
+        self.bounds.push(self.bytes.len());
+    }
+
+    #[inline]
+    pub(crate) fn count(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(crate) fn packets(&self) -> impl Iterator<Item = &[u8]> {
+        self.bounds.windows(2).map(|ends| &self.bytes[ends[0]..ends[1]])
+    }
+
+    /// For an answer of a few rows.
+    pub(crate) fn values(&self) -> Result<Vec<Vec<Value>>, Fault> {
+        let read = |packet| {
+            let mut row = Vec::new();
+            self.shape.read(packet, &mut row).map(|()| row)
+        };
+        self.packets().map(read).collect()
+    }
+}
 
 pub(super) fn of_text(packet: &[u8], columns: &Arc<[Column]>) -> Option<Row> {
     let mut rest = ParseBuf(packet);
@@ -24,7 +83,7 @@ pub(super) fn of_text(packet: &[u8], columns: &Arc<[Column]>) -> Option<Row> {
 }
 
 #[inline]
-pub(super) fn read_binary(packet: &[u8], columns: &[Column], row: &mut Vec<Value>) -> Option<()> {
+fn read_binary(packet: &[u8], columns: &[Column], row: &mut Vec<Value>) -> Option<()> {
     let bitmap_bytes = (UNUSED_BITS + columns.len()).div_ceil(8);
     let (nulls, rest) = packet.strip_prefix(&[OK])?.split_at_checked(bitmap_bytes)?;
     let mut rest = ParseBuf(rest);

@@ -41,7 +41,7 @@ impl HeldRows {
     /// Gives the row of [`Self::next_hash`], in place of what `row` holds.
     pub(super) fn pop(&mut self, row: &mut Vec<Selected>) -> Result<(), Fault> {
         let read = self.packets.pop(&mut self.packet);
-        read.and_then(|()| self.shape.read(&self.packet, row).ok_or_else(damaged))
+        read.and_then(|()| self.shape.read(&self.packet, row).map_err(|_| damaged()))
             .map_err(|error| self.fault(&error))
     }
 

@@ -1,33 +1,39 @@
-//! A snapshot's readers, as the pipeline's thread sees them.
+//! A snapshot's readers, as the pipeline sees them.
+//!
+//! `pool` runs a `reader` for each connection, as a task beside the pipeline, when `turns` lets it.
+//! They take jobs from the `queue`. Their `rows` are decoded and encoded on the process's pool.
 
+mod chunks;
+mod describing;
 mod held;
 mod pool;
+mod queue;
 mod reader;
 mod rows;
 mod shared;
+mod turns;
 mod view;
 
 use std::collections::HashMap;
 use std::future::pending;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use tokio::sync::mpsc;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::DropGuard;
 
 use crate::engine::News;
 use crate::engine::read::{Chunk, ReaderNews, Task};
 use crate::metrics::Metrics;
 use crate::model::Fault;
 use crate::mysql::{Server, SpoolSettings};
-use crate::threads::crashed;
-use pool::{Pool, READER};
-use shared::{FromReader, Scanned, Shared, View};
+use crate::threads::{crashed, on_pool};
+use pool::Pool;
+use shared::{FromReader, READER, Scanned, Shared, View};
 
-/// Dropping it ends the threads, in the middle of a query if need be.
+/// Dropping it ends the readers, in the middle of a query if need be.
 pub(super) struct Readers {
-    pool: Arc<Pool>,
-    threads: usize,
+    pool: Rc<Pool>,
     messages: mpsc::UnboundedReceiver<FromReader>,
     /// Those that were received and not yet handed on.
     reports: Vec<ReaderNews>,
@@ -39,30 +45,15 @@ pub(super) struct Readers {
 
 impl Readers {
     pub(super) fn new(server: Server, spool: SpoolSettings, metrics: Arc<Metrics>) -> Self {
-        let ((queue, tasks), (sender, messages)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let (shared, abandon) =
-            (Shared { server, metrics, spool, messages: sender }, CancellationToken::new());
-        let _abandon = abandon.clone().drop_guard();
-        let pool =
-            Arc::new(Pool { shared, at_work: 0.into(), queue, tasks: tasks.into(), abandon });
-        let (threads, reports, scans, views) = Default::default();
-        Self { pool, threads, messages, reports, scans, views, _abandon }
+        let (sender, messages) = mpsc::unbounded_channel();
+        let shared = Shared::new(server, metrics, spool, sender);
+        let _abandon = shared.abandon.clone().drop_guard();
+        let (reports, scans, views) = Default::default();
+        Self { pool: Rc::new(Pool::new(shared)), messages, reports, scans, views, _abandon }
     }
 
-    pub(super) fn give(&mut self, task: Task, threads: usize) {
-        while self.threads < threads {
-            let (pool, span) = (Arc::clone(&self.pool), tracing::Span::current());
-            pool.at_work.fetch_add(1, Ordering::Relaxed);
-            let thread = std::thread::Builder::new().name("snapshot".into());
-            if let Err(error) = thread.spawn(move || span.in_scope(|| pool.work())) {
-                self.pool
-                    .shared
-                    .send(FromReader::ReaderNews(ReaderNews::Failed(Fault::no_thread(error))));
-            }
-            self.threads += 1;
-        }
-        let _ = self.pool.queue.send(task);
+    pub(super) fn give(&mut self, task: Task, readers: usize) {
+        self.pool.give(task, readers);
     }
 
     pub(super) fn read_view(&mut self, task: u64) {
@@ -75,15 +66,20 @@ impl Readers {
         self.views.remove(&task);
     }
 
-    pub(super) fn scanned_rows(
+    pub(super) async fn scanned_rows(
         &mut self,
         task: u64,
         limit: usize,
         last_hash: u128,
     ) -> Result<(Chunk, Option<u128>), Fault> {
-        let (plan, place, held) =
-            &mut **self.scans.get_mut(&task).ok_or_else(|| crashed(READER))?;
-        rows::fill_from_held(&mut plan.writer(place, rows::wall_time()), held, limit, last_hash)
+        let mut scanned = self.scans.remove(&task).ok_or_else(|| crashed(READER))?;
+        let fill = move || {
+            let (plan, place, held) = &mut *scanned;
+            (rows::fill_from_held(plan, place, held, (limit, last_hash)), scanned)
+        };
+        let (filled, scanned) = on_pool(fill)?.await?;
+        self.scans.insert(task, scanned);
+        filled
     }
 
     /// Resolves with a piece of that task's view, or when there may be a report. Cancel-safe.

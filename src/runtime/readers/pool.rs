@@ -1,134 +1,153 @@
-//! The threads that do a snapshot's tasks, each with a connection of its own.
+//! Runs as many readers as there is work and room for, each with a connection of its own.
 //!
 //! Where connections are few, a reader that gets none stands back while another is at work, and one
 //! that has nothing to do gives its own to whoever waits for one.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use futures_util::future::OptionFuture;
-use tokio::sync::{Mutex, mpsc};
-use tokio_util::sync::CancellationToken;
-
+use super::queue::Queue;
 use super::reader::Reader;
-use super::shared::{FromReader, Shared};
-use crate::engine::read::{ReaderNews, Task};
+use super::shared::Shared;
+use super::turns::{Turn, Turns};
+use crate::engine::read::Task;
 use crate::model::{Fault, Symptom, Warning};
-use crate::mysql::{ConnectionDemand, Scanner};
-use crate::threads::{block_on, crashed};
+use crate::mysql::Scanner;
 
-pub(super) const READER: &str = "a thread that reads the snapshot";
-/// How long a reader that got no connection leaves the work to the others.
+/// How long no further reader is tried, after one got no connection.
 const STANDING_BACK: Duration = Duration::from_secs(30);
+/// A reader without work hangs up after so long.
+const IDLE: Duration = Duration::from_secs(30);
 
 pub(super) struct Pool {
-    pub shared: Shared,
-    /// How many readers take tasks. Never none, once there was one.
-    pub at_work: AtomicUsize,
-    pub queue: mpsc::UnboundedSender<Task>,
-    pub tasks: Mutex<mpsc::UnboundedReceiver<Task>>,
-    pub abandon: CancellationToken,
-}
-
-/// A reader's connection, between two tasks.
-struct Kept {
-    scanner: Scanner,
-    demand: ConnectionDemand,
-    /// As in the task that it logged in for.
-    grants: u64,
+    shared: Shared,
+    queue: Queue,
+    turns: Arc<Turns>,
+    /// How many there are, connected or not, and how many there should be.
+    readers: Cell<usize>,
+    wanted: Cell<usize>,
+    connected: Cell<usize>,
+    stood_back_at: Cell<Option<Instant>>,
+    /// Of the last task.
+    grants: Cell<u64>,
 }
 
 impl Pool {
-    /// What each thread runs.
-    pub(super) fn work(&self) {
-        let serve = std::panic::AssertUnwindSafe(|| block_on(self.serve()));
-        let served = std::panic::catch_unwind(serve).unwrap_or_else(|_| Err(crashed(READER)));
-        if let Err(fault) = served.and_then(|served| served) {
-            self.shared.send(FromReader::ReaderNews(ReaderNews::Failed(fault)));
+    pub(super) fn new(shared: Shared) -> Self {
+        let (queue, readers, wanted, connected, stood_back_at, grants) = Default::default();
+        Self {
+            turns: Turns::of(&shared.server),
+            shared,
+            queue,
+            readers,
+            wanted,
+            connected,
+            stood_back_at,
+            grants,
         }
     }
 
-    async fn serve(&self) -> Result<(), Fault> {
-        let mut kept: Option<Kept> = None;
-        loop {
-            let is_wanted = OptionFuture::from(kept.as_mut().map(|it| it.demand.arises()));
-            let next = tokio::select! {
-                biased;
-                () = self.abandon.cancelled() => None,
-                task = async { self.tasks.lock().await.recv().await } => task,
-                Some(()) = is_wanted => None,
-            };
-            let is_of_no_use =
-                |it: &mut Kept| next.as_ref().is_none_or(|task| task.grants != it.grants);
-            if let Some(session) = kept.take_if(is_of_no_use) {
-                session.scanner.close().await;
+    pub(super) fn give(self: &Rc<Self>, task: Task, readers: usize) {
+        self.wanted.set(readers);
+        self.grants.set(task.grants);
+        self.queue.add(&self.shared, task);
+        self.add_readers();
+    }
+
+    /// Only a pipeline's first reader waits for a turn.
+    fn add_readers(self: &Rc<Self>) {
+        let may_add = self.stood_back_at.get().is_none_or(|at| at.elapsed() > STANDING_BACK);
+        while !self.queue.is_empty() && self.readers.get() < self.wanted.get() {
+            let is_first = self.readers.get() == 0;
+            let spare = self.turns.spare().filter(|_| is_first || may_add);
+            if spare.is_none() && !is_first {
+                return;
             }
-            if let Some(task) = next {
-                self.abandon
-                    .run_until_cancelled(self.perform(task, &mut kept))
-                    .await
-                    .transpose()?;
-            } else if self.abandon.is_cancelled() {
-                return Ok(());
-            }
+            self.readers.update(|count| count + 1);
+            let pool = Rc::clone(self);
+            self.shared.spawn(async move {
+                let turn = match spare {
+                    Some(turn) => turn,
+                    None => pool.turns.next().await,
+                };
+                pool.serve(turn).await?;
+                pool.add_readers();
+                Ok(())
+            });
         }
     }
 
-    /// Leaves the session in its place only if it can take another query.
-    async fn perform(&self, task: Task, kept: &mut Option<Kept>) -> Result<(), Fault> {
-        let (id, grants) = (task.id, task.grants);
-        let Kept { scanner, demand, .. } = match kept.take() {
-            Some(session) => session,
-            None => match self.connect(grants).await {
-                Err(fault) if fault.is(Symptom::NoConnection) && self.leaves_others_at_work() => {
-                    let _ = self.queue.send(task);
-                    self.stand_back(fault).await;
-                    return Ok(());
-                }
-                Err(fault) if fault.is(Symptom::NoConnection) => {
-                    self.shared.server.wait_for_connection(|| self.connect(grants)).await?
-                }
-                connected => connected?,
-            },
-        };
-        let mut reader = Reader { shared: &self.shared, scanner, is_spent: false };
-        let Some(outcome) = reader.perform(task).await.transpose() else {
-            *kept = (!reader.is_spent).then_some(Kept { scanner: reader.scanner, demand, grants });
+    /// A reader stops counting before it waits for anything on its way out, so that two never leave
+    /// the work to each other.
+    async fn serve(&self, mut turn: Turn) -> Result<(), Fault> {
+        let (shared, queue, grants) = (&self.shared, &self.queue, self.grants.get());
+        let Some(scanner) = self.connect().await? else {
+            self.readers.update(|count| count - 1);
             return Ok(());
         };
-        let end = if outcome.is_ok() && !reader.is_spent {
-            let session = kept.insert(Kept { scanner: reader.scanner, demand, grants });
-            session.scanner.end_of_log().await?
-        } else {
-            drop(reader);
-            let mut other =
-                self.shared.server.wait_for_connection(|| self.shared.server.connect()).await?;
-            let end = self.shared.server.end_of_log(&mut other).await?;
-            other.close().await;
-            end
-        };
-        self.shared.send(FromReader::ReaderNews(ReaderNews::Done(id, Box::new(end), outcome)));
+        turn.has_connected();
+        self.connected.update(|count| count + 1);
+        let leave = || [&self.readers, &self.connected].iter().for_each(|it| it.set(it.get() - 1));
+        let mut demand = shared.server.watch_connection_demand();
+        let mut reader =
+            Reader { shared, queue, scanner, grants, turn: &turn, readers: &self.connected };
+        loop {
+            queue.note_round_trip(shared, reader.scanner.round_trip);
+            let job = tokio::select! {
+                biased;
+                job = queue.next(1, |_| true) => job,
+                () = demand.arises() => break,
+                () = turn.ends() => break,
+                () = tokio::time::sleep(IDLE) => break,
+            };
+            if job.grants() > grants {
+                queue.put_back([job]);
+                break;
+            }
+            if let Err(spent) = reader.perform(job).await {
+                drop(reader);
+                spent.report(shared).await?;
+                leave();
+                return Ok(());
+            } else if reader.is_to_leave() {
+                break;
+            }
+        }
+        leave();
+        reader.scanner.close().await;
         Ok(())
     }
 
-    async fn stand_back(&self, fault: Fault) {
-        self.shared.metrics.warn_once(Warning::ServerSetting, "snapshot readers", || {
-            fault.within("the snapshot goes on with fewer readers than [snapshot] readers")
-        });
-        tokio::time::sleep(STANDING_BACK).await;
-        self.at_work.fetch_add(1, Ordering::Relaxed);
-    }
-
-    fn leaves_others_at_work(&self) -> bool {
-        let one_fewer = |count: usize| (count > 1).then(|| count - 1);
-        self.at_work.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_fewer).is_ok()
-    }
-
-    async fn connect(&self, grants: u64) -> Result<Kept, Fault> {
-        let scanner = Scanner::open(&self.shared.server, self.shared.spool.clone()).await?;
+    /// `None` if the work is left to the other readers.
+    async fn connect(&self) -> Result<Option<Scanner>, Fault> {
+        let Shared { server, metrics, spool, .. } = &self.shared;
+        let open = || Scanner::open(server, spool.clone());
+        let is_refused = |opened: &Result<_, Fault>| {
+            opened.as_ref().is_err_and(|it| it.is(Symptom::NoConnection))
+        };
+        let mut opened = open().await;
+        if is_refused(&opened) && self.readers.get() > 1 {
+            self.stood_back_at.set(Some(Instant::now()));
+            let what = "the snapshot goes on with fewer readers than [snapshot] readers";
+            if let Err(fault) = opened {
+                metrics
+                    .warn_once(Warning::ServerSetting, "snapshot readers", || fault.within(what));
+            }
+            return Ok(None);
+        }
+        while is_refused(&opened) {
+            let (_waiting, had_connected) = (self.turns.wait(), self.turns.has_connected());
+            opened = server.wait_for_connection(open).await;
+            if !had_connected && !self.turns.has_connected() {
+                break;
+            }
+        }
+        let scanner = opened?;
         if !scanner.locking_clause().is_empty() {
-            self.shared.metrics.warn_once(Warning::ServerSetting, "snapshot locks", || {
-                self.shared.server.endpoint.refusal(
+            metrics.warn_once(Warning::ServerSetting, "snapshot locks", || {
+                server.endpoint.refusal(
                     "the snapshot reads each chunk LOCK IN SHARE MODE, so writers may wait for one: \
                      gtid_mode is not ON and performance_schema.threads cannot be read, and nothing else \
                      shows when a commit has become visible",
@@ -136,6 +155,6 @@ impl Pool {
                 )
             });
         }
-        Ok(Kept { scanner, demand: self.shared.server.watch_connection_demand(), grants })
+        Ok(Some(scanner))
     }
 }

@@ -1,13 +1,20 @@
 //! Reads a table without a key, whole and as of one moment.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
 use tokio::sync::{mpsc, oneshot};
 
-use super::held::HeldRows;
-use super::rows::{fill, fill_from_held, selects, wall_time};
-use super::shared::{FromReader, Shared, View};
-use crate::engine::read::{Outcome, ReadPlan, ReaderNews};
-use crate::model::{Fault, Position, Symptom};
-use crate::mysql::Scanner;
+use super::rows::{encode, fill_from_held, hold, selects};
+use super::shared::{FromReader, Shared, View, encoders};
+use crate::engine::read::{CHUNK_BYTES, Chunk, Outcome, ReadPlan};
+use crate::model::{Fault, Place, Position, Symptom};
+use crate::mysql::{Rows, Scanner, SelectedRows};
+use crate::threads::on_pool;
+
+type Pieces = mpsc::Sender<Result<Option<Chunk>, Fault>>;
+/// With whether more may follow, or the fault that does.
+type Taken = (SelectedRows, Result<bool, Fault>);
 
 /// Says whether the connection can take another query.
 ///
@@ -17,7 +24,7 @@ pub(super) async fn read(
     shared: &Shared,
     scanner: &mut Scanner,
     id: u64,
-    plan: &ReadPlan,
+    plan: &Arc<ReadPlan>,
     limit: usize,
 ) -> Result<bool, Fault> {
     let (table, has_views) = (&plan.table, plan.table.can_roll_back());
@@ -26,11 +33,7 @@ pub(super) async fn read(
     let (accept, accepted) = oneshot::channel();
     let report = |from, end| {
         shared.send(FromReader::View(id, View { read: Some(accept), pieces }));
-        shared.send(FromReader::ReaderNews(ReaderNews::Done(
-            id,
-            Box::new(end),
-            Ok(Outcome::View(from)),
-        )));
+        shared.done(id, end, Ok(Outcome::View(from)));
     };
     // All that can be done before the window opens is: the shorter it is, the likelier it is empty.
     let other = match has_views {
@@ -41,13 +44,14 @@ pub(super) async fn read(
         },
     };
     let from = scanner.visible_end(&table.name).await?;
-    let mut writer = plan.writer(&from, wall_time());
+    let place = from.clone();
     let (rows, first) = if let Some(mut other) = other {
-        let mut rows = scanner.select(query, selects(plan)).await?;
-        let first = fill(&mut writer, &mut rows, 1).await?;
+        let mut rows = scanner.select(&query, selects(plan)).await?;
+        let (first, goes_on) = rows.take(1, CHUNK_BYTES).await;
+        let goes_on = goes_on?;
         report(from, shared.server.end_of_log(&mut other).await?);
         other.close().await;
-        (Ok(rows), Some(first))
+        (Ok(rows), Some((first, Ok(goes_on))))
     } else if has_views {
         let exact = scanner.open_view().await?;
         scanner.hold_definition(&table.name).await?;
@@ -59,20 +63,24 @@ pub(super) async fn read(
         if accepted.await.is_err() {
             return Ok(scanner.close_view().await.is_ok());
         }
-        (scanner.select(query, selects(plan)).await, None)
+        (scanner.select(&query, selects(plan)).await, None)
     } else {
         // With one connection, the end of the log can be read only after the last row.
-        let mut rows = scanner.select(query, selects(plan)).await?;
-        let mut held = HeldRows::new(rows.shape(), shared.spool.directory.clone());
-        let (mut row, mut number) = (Vec::new(), 0_u128);
-        while rows.next(&mut row).await? {
-            held.push(number.reverse_bits(), rows.packet())?;
-            number += 1;
-        }
+        let mut numbers = (0_u128..).map(u128::reverse_bits);
+        let rows = scanner.select(&query, selects(plan)).await?;
+        let mut held = hold(rows, &shared.spool, move |piece, held| {
+            piece.packets().zip(&mut numbers).try_for_each(|(packet, at)| held.push(at, packet))
+        })
+        .await?;
         report(from, scanner.end_of_log().await?);
         let send_all = async {
             loop {
-                let (piece, cut) = fill_from_held(&mut writer, &mut held, limit, u128::MAX)?;
+                let (plan, place) = (Arc::clone(plan), place.clone());
+                let fill =
+                    move || (fill_from_held(&plan, &place, &mut held, (limit, u128::MAX)), held);
+                let filled;
+                (filled, held) = on_pool(fill)?.await?;
+                let (piece, cut) = filled?;
                 if sender.send(Ok(Some(piece))).await.is_err() || cut.is_none() {
                     return Ok(None);
                 }
@@ -82,20 +90,48 @@ pub(super) async fn read(
         let _ = sender.send(sent).await;
         return Ok(true);
     };
-    let send_all = async {
-        let (mut rows, mut first) = (rows?, first);
-        loop {
-            let (piece, last) = match first.take() {
-                Some(first) => first,
-                None => fill(&mut writer, &mut rows, limit).await?,
-            };
-            if sender.send(Ok(Some(piece))).await.is_err() || last.is_none() {
-                return Ok(last.is_none());
-            }
-        }
-    };
-    let sent: Result<bool, Fault> = send_all.await;
+    let sent = async { send_pieces((plan, &place), (rows?, first), limit, &sender).await }.await;
     let is_usable = sent == Ok(true) && scanner.close_view().await.is_ok();
     let _ = sender.send(sent.map(|_| None)).await;
     Ok(is_usable)
+}
+
+/// Has several pieces encoded at once, and sends them in order. Says whether all were wanted.
+async fn send_pieces(
+    (plan, place): (&Arc<ReadPlan>, &Place),
+    (mut rows, mut first): (Rows<'_>, Option<Taken>),
+    limit: usize,
+    sender: &Pieces,
+) -> Result<bool, Fault> {
+    let begin = |taken: Taken, from: usize| {
+        let (plan, place) = (Arc::clone(plan), place.clone());
+        on_pool(move || {
+            encode(&plan, &place, &taken.0, from).map(|(piece, _)| (piece, taken, from))
+        })
+    };
+    let (mut encoding, mut goes_on) = (VecDeque::new(), true);
+    // Until the size of the records is known, one piece is read at a time.
+    let (mut count, mut at_once) = (limit, 1);
+    loop {
+        while goes_on && encoding.len() < at_once {
+            let taken = match first.take() {
+                Some(first) => first,
+                None => rows.take(count, CHUNK_BYTES).await,
+            };
+            goes_on = taken.1 == Ok(true);
+            encoding.push_back(begin(taken, 0)?);
+        }
+        let Some(next) = encoding.pop_front() else { return Ok(true) };
+        let (piece, taken, from) = next.await??;
+        let row_bytes = piece.records.bytes.len() / piece.rows.max(1);
+        (count, at_once) = ((CHUNK_BYTES / 8 * 7 / row_bytes.max(1)).clamp(1, limit), encoders());
+        if from + piece.rows < taken.0.count() {
+            encoding.push_front(begin(taken, from + piece.rows)?);
+        } else {
+            taken.1?;
+        }
+        if sender.send(Ok(Some(piece))).await.is_err() {
+            return Ok(false);
+        }
+    }
 }

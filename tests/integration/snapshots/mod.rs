@@ -2,6 +2,7 @@
 //! while one runs.
 
 mod accounts;
+mod distance;
 mod full_scans;
 mod keyless;
 mod keys;

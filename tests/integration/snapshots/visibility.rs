@@ -2,9 +2,10 @@
 //! replica holds that gap open.
 
 use std::thread;
+use std::time::Duration;
 
 use super::numbered;
-use crate::support::{Kafka, Mysql, Outcome, Pipeline, Running, wait_until};
+use crate::support::{Distant, Kafka, Mysql, Outcome, Pipeline, Running, wait_until};
 
 /// It reads in the gap, waits, or is held up by a lock.
 fn wait_until_it_has_tried(mysql: &Mysql, running: &Running, snapshots: usize) {
@@ -18,7 +19,8 @@ fn wait_until_it_has_tried(mysql: &Mysql, running: &Running, snapshots: usize) {
     });
 }
 
-/// One pipeline first starts in the gap. The other has streamed the change when it reads again.
+/// One pipeline first starts in the gap. The next has streamed the change when it reads again. The
+/// last is in the middle of a table, and so far away that it sends each read right behind its proof.
 fn misses_nothing_in_the_gap(
     mysql: &Mysql,
     role: &str,
@@ -27,7 +29,12 @@ fn misses_nothing_in_the_gap(
     let schema = format!("{}; CREATE TABLE keyless (n INT)", numbered("t", 3));
     let [fresh, streaming] =
         [(); 2].map(|()| adapt(Pipeline::on(mysql, &Kafka::shared(), &schema)));
-    let mut first = streaming.start();
+    let relay = Distant::server(mysql.port(), Duration::from_millis(5));
+    let mut distant = adapt(Pipeline::on(mysql, &Kafka::shared(), &numbered("t", 1000)))
+        .with("mysql.port", i64::from(relay.port()))
+        .with("snapshot.max_rows_per_second", 4);
+    let (mut first, third) = (streaming.start(), distant.start());
+    distant.kafka.wait_for_records(&distant.topic("t"), 2);
     first.wait_for_log("snapshot: done");
     let semi_sync =
         |setting: &str| mysql.sql(&format!("SET GLOBAL rpl_semi_sync_{role}_{setting}"));
@@ -41,6 +48,7 @@ fn misses_nothing_in_the_gap(
              INSERT INTO {database}.t VALUES (3, 1); INSERT INTO {database}.keyless VALUES (1)"
         )
     });
+    let writes = [&writes[..], &[format!("UPDATE {}.t SET n = 1", distant.database)]].concat();
     let second = thread::scope(|scope| {
         scope.spawn(|| mysql.sql(&format!("BEGIN; {}; COMMIT", writes.join(";"))));
         streaming.kafka.wait_for_records(&streaming.topic("t"), 7);
@@ -50,12 +58,18 @@ fn misses_nothing_in_the_gap(
         Outcome::of(&mut streaming.command("snapshot", &[&table])).succeeds();
         wait_until_it_has_tried(mysql, &first, 2);
         wait_until_it_has_tried(mysql, &second, 1);
+        wait_until_it_has_tried(mysql, &third, 1);
         semi_sync("enabled = OFF");
         second
     });
     wait_until("the second reading", || first.stderr().matches("snapshot: done").count() == 2);
     first.terminate().succeeds();
     let outcome = second.wait().succeeds();
+    // Rows were read in the gap, which must not follow their changes.
+    third.terminate().succeeds();
+    distant.set("snapshot.max_rows_per_second", 1_000_000);
+    distant.catch_up();
+    distant.assert_matches();
     streaming.assert_matches();
     fresh.assert_matches();
     outcome

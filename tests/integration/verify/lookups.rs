@@ -29,14 +29,15 @@ fn a_key_is_looked_up_or_else_the_table_is_scanned_without_an_index() {
             .with_toml("columns.hash = { columns = '*.hashed.k', salt = 'pepper' }")
             .with_toml("mysql.ssl_mode = 'disabled'\nsnapshot.chunk_rows = 1");
         pipeline.catch_up();
-        // With one row in each chunk, this makes every range empty.
+        // A chunk's query asks for one row more than it takes. This makes every range empty.
         let lookups = Arc::new(AtomicUsize::new(0));
         let count = Arc::clone(&lookups);
         let port = packet_relay(pipeline.mysql.port(), move |packet| {
             let find = |text: &[u8]| packet.windows(text.len()).position(|part| part == text);
             count.fetch_add(find(b"(SELECT 0 FROM").into_iter().count(), Ordering::Relaxed);
-            let at = find(b"`n` <= ")?;
-            packet[at + 5] = b' ';
+            if packet.ends_with(b"`n` ASC LIMIT 2") {
+                *packet.last_mut()? = b'0';
+            }
             None
         });
         let direct = i64::from(pipeline.mysql.port());

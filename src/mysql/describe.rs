@@ -1,0 +1,105 @@
+//! Asks for what decides how tables are read, for many tables at once.
+
+use mysql_async::Row;
+
+use super::connection::{Locks, Rejected, field};
+use super::errors::{GONE, NOT_READABLE};
+use super::scan::{Scanner, text};
+use super::sql::rows_about;
+use crate::model::{DeclaredType, DeclaredTypes, Fault, TableName};
+use crate::schema::Entry;
+
+/// A look at a definition can lose a deadlock to anyone's DDL.
+const TRIES: usize = 6;
+
+type Answer = Result<Vec<Row>, Rejected>;
+
+pub(crate) struct LiveTable {
+    pub definition: Entry,
+    /// The server's guess at the number of rows.
+    pub estimate: u64,
+    pub columns: DeclaredTypes,
+    /// Those that keep their keys in order, and that a query may name.
+    pub sorted_indexes: Result<Vec<String>, Fault>,
+    pub is_partitioned_by_key: Result<bool, Fault>,
+}
+
+impl Scanner {
+    /// `None` is a name without a table. Each comes with whether its rows may be searched for labels.
+    pub(crate) async fn live_tables(
+        &mut self,
+        tables: &[(&TableName, bool)],
+    ) -> Result<Vec<Option<LiveTable>>, Fault> {
+        // In the words that the catalog was read in.
+        self.queue_setting("SET character_set_results = utf8mb4").await?;
+        let statements = Vec::from_iter(tables.iter().flat_map(|(name, _)| statements(name)));
+        let (connection, mut answers) = (self.connection().await?, Vec::new());
+        for _ in 0..TRIES {
+            let deadlocks = connection.deadlocks;
+            answers = connection.rows_of_each(&statements, Locks::Awaited).await?;
+            if connection.deadlocks == deadlocks {
+                break;
+            }
+        }
+        let (mut answers, mut found) = (answers.into_iter(), Vec::new());
+        for &(name, with_labels) in tables {
+            let [selected, plan, columns, indexes, partitions] =
+                std::array::from_fn(|_| answers.next().unwrap_or(Ok(Vec::new())));
+            if selected.is_err() {
+                self.inspector.try_selecting(name).await?;
+            }
+            let Some(plan) = unless(plan, GONE)? else {
+                found.push(None);
+                continue;
+            };
+            let columns = unless(columns, NOT_READABLE)?.unwrap_or_default();
+            let definition = self.inspector.read_table(name, with_labels).await?;
+            found.push(definition.map(|definition| LiveTable {
+                definition,
+                estimate: plan.first().and_then(|row| field(row, &["rows"])).unwrap_or(0),
+                columns: columns.iter().map(declared_type).collect(),
+                sorted_indexes: indexes.map(|rows| sorted(&rows)).map_err(|it| it.fault),
+                is_partitioned_by_key: partitions.map(|it| !it.is_empty()).map_err(|it| it.fault),
+            }));
+        }
+        self.queue_setting("SET character_set_results = binary").await?;
+        Ok(found)
+    }
+}
+
+fn statements(name: &TableName) -> [String; 5] {
+    let (table, partitions) = (name.quoted(), rows_about(name, "PARTITIONS"));
+    [
+        format!("SELECT * FROM {table} LIMIT 0"),
+        format!("EXPLAIN FORMAT=TRADITIONAL SELECT * FROM {table}"),
+        format!("SHOW FULL COLUMNS FROM {table}"),
+        format!("SHOW INDEX FROM {table}"),
+        format!(
+            "SELECT 1 FROM {partitions} \
+             AND (PARTITION_METHOD LIKE '%KEY%' OR SUBPARTITION_METHOD LIKE '%KEY%') LIMIT 1"
+        ),
+    ]
+}
+
+fn unless(answer: Answer, tolerated: &[u16]) -> Result<Option<Vec<Row>>, Fault> {
+    match answer {
+        Err(rejected) if tolerated.contains(&rejected.code) => Ok(None),
+        answer => answer.map(Some).map_err(|rejected| rejected.fault),
+    }
+}
+
+/// Takes a row of `SHOW FULL COLUMNS`.
+pub(super) fn declared_type(row: &Row) -> (String, DeclaredType) {
+    let (kind, collation) = (text(row, "Type"), text(row, "Collation"));
+    (text(row, "Field"), DeclaredType { kind, collation })
+}
+
+fn sorted(indexes: &[Row]) -> Vec<String> {
+    let is_sorted = |row: &&Row| {
+        !text(row, "Collation").is_empty()
+            && text(row, "Index_type") != "HASH"
+            && text(row, "Visible") != "NO"
+            && text(row, "Ignored") != "YES"
+    };
+    indexes.iter().filter(is_sorted).map(|row| text(row, "Key_name")).collect()
+}
