@@ -187,8 +187,7 @@ pub(super) async fn take(
     let mut plan = ReadPlan { lookup, reader, ..plan };
     scope::limit(snapshots, (name, &scan), served_by, &mut plan)?;
     let plan = Arc::new(plan);
-    let described =
-        DescribedTable { plan, chunk_rows: FIRST_CHUNK_ROWS, has_large_rows: false, estimate };
+    let described = DescribedTable { plan, chunk_rows: FIRST_CHUNK_ROWS, most_bytes: 0, estimate };
     snapshots.described.insert(name.clone(), described);
     snapshots.complete_if_read(name);
     Ok(())

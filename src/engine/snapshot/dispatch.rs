@@ -14,6 +14,8 @@ use crate::model::{Position, Purpose, Scan, TableName};
 
 /// So many tasks more than there are readers may be open, so that no reader waits for one.
 const SPARE_TASKS: usize = 2;
+/// More than the usual number of chunks are under way only while their rows take no more.
+const MOST_BYTES: usize = 16 << 20;
 /// A description takes about so many times the round trips of a chunk.
 const DESCRIPTIONS_PER_TASK: usize = 4;
 
@@ -76,6 +78,9 @@ fn next_rows(snapshots: &Snapshots<'_>, most_rows: usize) -> Option<(TableName, 
     let usual = usual_tasks(snapshots);
     let scans =
         snapshots.tasks.iter().filter(|it| matches!(it.kind, TaskKind::Scan { .. })).count();
+    let chunks = snapshots.tasks.iter().filter(|task| matches!(task.kind, TaskKind::Chunk { .. }));
+    let tables = chunks.filter_map(|task| snapshots.described.get(&task.table));
+    let (reading, bytes) = (tables.clone().count(), tables.map(|it| it.most_bytes).sum::<usize>());
     snapshots.described.iter().find_map(|(table, described)| {
         let (plan, scan) = (Arc::clone(&described.plan), snapshots.agenda.scan(table)?);
         let repair = snapshots.repairs.tables.get(table);
@@ -90,9 +95,7 @@ fn next_rows(snapshots: &Snapshots<'_>, most_rows: usize) -> Option<(TableName, 
                 let conditions = is_free.then(|| conditions.clone())?;
                 (TaskKind::Lookup, Work::Lookup { plan, conditions, may_join })
             }
-            _ if described.has_large_rows && snapshots.tasks_of(table).count() >= usual => {
-                return None;
-            }
+            _ if reading >= usual && bytes + described.most_bytes > MOST_BYTES => return None,
             (Method::FullScan, _) if scans >= usual => return None,
             (Method::Ranges(_), Some(_)) => {
                 next_chunk(snapshots, table, described, scan, most_rows)?

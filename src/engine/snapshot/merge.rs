@@ -41,11 +41,13 @@ impl Merge<'_, '_> {
         let (rows, cut_after) = (chunk.rows, chunk.cut_after.take());
         if let Some(described) = self.snapshots.described.get_mut(table) {
             let bytes = chunk.size().1.max(chunk.selected_bytes);
-            described.has_large_rows |= bytes > CHUNK_BYTES / 2 * 3;
             described.chunk_rows = match bytes.checked_div(rows) {
                 Some(row_bytes) => (CHUNK_BYTES / 8 * 7 / row_bytes.max(1)).max(1),
                 None => described.chunk_rows.saturating_mul(2),
             };
+            let next_rows = described.chunk_rows.min(self.plans.cx.config().snapshot.chunk_rows);
+            let next_bytes = chunk.selected_bytes / rows.max(1) * next_rows;
+            described.most_bytes = described.most_bytes.max(next_bytes).max(chunk.selected_bytes);
         }
         // Only a whole chunk can be counted as read. A smaller one takes its place.
         if chunk.size().0 > self.batcher.records_allowed() {

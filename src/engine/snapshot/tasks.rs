@@ -80,8 +80,8 @@ pub(super) struct DescribedTable {
     pub plan: Arc<ReadPlan>,
     /// How many rows make a chunk of the right size in bytes.
     pub chunk_rows: usize,
-    /// A single row has taken a chunk far past that size.
-    pub has_large_rows: bool,
+    /// What a chunk's rows may take as the server sends them, by those so far.
+    pub most_bytes: usize,
     /// The server's guess at the number of its rows.
     pub estimate: u64,
 }
