@@ -2,15 +2,12 @@
 
 use mysql_async::Row;
 
-use super::connection::{Locks, Rejected, field};
+use super::connection::{DEADLOCK_RETRIES, Locks, Rejected, field};
 use super::errors::{GONE, NOT_READABLE};
 use super::scan::{Scanner, text};
 use super::sql::rows_about;
 use crate::model::{DeclaredType, DeclaredTypes, Fault, TableName};
 use crate::schema::Entry;
-
-/// A look at a definition can lose a deadlock to anyone's DDL.
-const TRIES: usize = 6;
 
 type Answer = Result<Vec<Row>, Rejected>;
 
@@ -34,7 +31,7 @@ impl Scanner {
         self.queue_setting("SET character_set_results = utf8mb4").await?;
         let statements = Vec::from_iter(tables.iter().flat_map(|(name, _)| statements(name)));
         let (connection, mut answers) = (self.connection().await?, Vec::new());
-        for _ in 0..TRIES {
+        for _ in 0..=DEADLOCK_RETRIES {
             let deadlocks = connection.deadlocks;
             answers = connection.rows_of_each(&statements, Locks::Awaited).await?;
             if connection.deadlocks == deadlocks {
@@ -42,7 +39,9 @@ impl Scanner {
             }
         }
         let (mut answers, mut found) = (answers.into_iter(), Vec::new());
-        for &(name, with_labels) in tables {
+        let names = Vec::from_iter(tables.iter().map(|&(name, _)| name.clone()));
+        let definitions = self.inspector.definitions(&names, Locks::Awaited).await?;
+        for (&(name, with_labels), mut definition) in tables.iter().zip(definitions) {
             let [selected, plan, columns, indexes, partitions] =
                 std::array::from_fn(|_| answers.next().unwrap_or(Ok(Vec::new())));
             if selected.is_err() {
@@ -53,9 +52,11 @@ impl Scanner {
                 continue;
             };
             let columns = unless(columns, NOT_READABLE)?.unwrap_or_default();
-            let definition = self.inspector.read_table(name, with_labels).await?;
+            if let (Some(Ok(table)), true) = (&mut definition, with_labels) {
+                self.inspector.search_rows_for_labels(table).await?;
+            }
             found.push(definition.map(|definition| LiveTable {
-                definition,
+                definition: definition.into(),
                 estimate: plan.first().and_then(|row| field(row, &["rows"])).unwrap_or(0),
                 columns: columns.iter().map(declared_type).collect(),
                 sorted_indexes: indexes.map(|rows| sorted(&rows)).map_err(|it| it.fault),
