@@ -8,6 +8,7 @@ mod clear_password;
 mod connect;
 pub(crate) mod converter;
 pub(crate) mod corpus;
+#[allow(dead_code, reason = "only the benchmarks have a distant broker")]
 mod distant;
 pub(crate) mod end_state;
 mod fleet;
