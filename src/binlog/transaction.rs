@@ -123,8 +123,10 @@ impl<'a> HeldEvent<'a> {
     }
 
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        // Room for a small transaction at once.
-        out.reserve((HEADER_BYTES + self.body.len()).max(256));
+        // Room for a small transaction at once. The server cuts rows into events of 8 KiB, so one
+        // of about that size is followed by more.
+        let is_cut = (7 << 10..=8 << 10).contains(&self.body.len()) && out.len() < 4 << 10;
+        out.reserve(if is_cut { 28 << 10 } else { (HEADER_BYTES + self.body.len()).max(256) });
         out.extend_from_slice(&self.header());
         out.extend_from_slice(self.body);
     }

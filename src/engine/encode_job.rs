@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::capture::Capture;
-use super::publishing::{provenance, write_gtid};
+use super::publishing::{GtidText, provenance};
 use crate::binlog::{HeldEvent, RowDecoder, RowScratch, RowsEvent, Transaction};
 use crate::format::{Scratch, SourceBlock};
 use crate::model::{Change, Operation, Records};
@@ -74,17 +74,18 @@ impl EncodeJob {
         if records.bytes.capacity() < self.expected_bytes {
             records.bytes = Vec::with_capacity(self.expected_bytes / 4 * 5);
         }
+        records.list.reserve(self.events.len());
         let (mut source, mut scratch) = (self.source.clone(), Default::default());
         let (mut events, mut read_bytes) = (Vec::with_capacity(self.events.len()), 0);
-        let mut gtid = String::new();
+        let mut gtids = GtidText::default();
         for planned in &self.events {
             let (event, commit) = (planned.event(), &*planned.transaction);
             let rows = event.and_then(|event| RowsEvent::parse(event.kind, event.body).ok());
             let (first, mut done) =
                 (records.list.len(), EncodedRows { rest: Some(0), ..Default::default() });
             if let Some((event, rows)) = event.zip(rows) {
-                write_gtid(commit, &mut gtid);
-                source.update(&provenance((commit, commit), &gtid, &event, self.wall));
+                let gtid = gtids.of(commit.gtid.as_ref());
+                source.update(&provenance((commit, commit), gtid, &event, self.wall));
                 done = self.encode(planned.table, &rows, &source, &mut scratch, &mut records);
                 read_bytes += done.rest.unwrap_or(event.body.len());
             }

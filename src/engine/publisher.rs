@@ -25,7 +25,7 @@ use super::faults::{not_understood, read_again, undecodable, unencodable};
 use super::notices::Notices;
 use super::pacing::BatchEnd;
 use super::plans::{Plan, Plans, warn_of_zero_dates};
-use super::publishing::{Publishing, SentRows, TransactionMetadata, is_skipped, write_gtid};
+use super::publishing::{GtidText, Publishing, SentRows, TransactionMetadata, is_skipped};
 use super::settings::Ended;
 use super::snapshot::cascading;
 use super::snapshot::{Admission, Node, Signal, Snapshots, write_row_before};
@@ -55,7 +55,8 @@ pub(super) struct Publisher<'a> {
     /// These are kept only for their memory.
     decoding: binlog::RowScratch,
     encoding: format::Scratch,
-    gtid: String,
+    gtids: GtidText,
+    sent_rows: SentRows,
 }
 
 /// Why the events of a transaction were not all published.
@@ -93,7 +94,7 @@ enum Row {
 
 impl<'a> Publisher<'a> {
     pub(super) fn new(plans: Plans<'a>, batcher: Batcher<'a>, snapshots: Snapshots<'a>) -> Self {
-        let (cx, (tables, decoding, encoding, gtid)) = (plans.cx, Default::default());
+        let (cx, (tables, decoding, encoding, gtids, sent_rows)) = (plans.cx, Default::default());
         let (source, notices) = (SourceBlock::new(cx.config()), Notices::new(cx));
         Self {
             cx,
@@ -108,7 +109,8 @@ impl<'a> Publisher<'a> {
             query: None,
             decoding,
             encoding,
-            gtid,
+            gtids,
+            sent_rows,
         }
     }
 
@@ -129,16 +131,18 @@ impl<'a> Publisher<'a> {
         if self.plans.stand_ins.expire(&commit.start) {
             self.plans.forget();
         }
-        let mut gtid = std::mem::take(&mut self.gtid);
-        write_gtid(commit, &mut gtid);
+        let (mut gtids, mut rows) =
+            (std::mem::take(&mut self.gtids), std::mem::take(&mut self.sent_rows));
+        let gtid = gtids.of(commit.gtid.as_ref());
+        rows.begin_after(begun.cloned().unwrap_or_default());
         let mut current = Publishing {
             held,
             commit,
             position,
-            gtid: &gtid,
+            gtid,
             is_skipped,
-            is_left_out: config.capture.gtid_sources.leaves_out(&gtid),
-            rows: SentRows::after(begun.cloned().unwrap_or_default()),
+            is_left_out: config.capture.gtid_sources.leaves_out(gtid),
+            rows,
             metadata: TransactionMetadata::so_far(config, stored, commit),
             mark: self.batcher.records.mark(),
         };
@@ -173,7 +177,7 @@ impl<'a> Publisher<'a> {
                 }
             };
             self.batcher.records.rewind(current.mark);
-            let gtid = if gtid.is_empty() { gtid } else { format!(" (GTID {gtid})") };
+            let gtid = if gtid.is_empty() { String::new() } else { format!(" (GTID {gtid})") };
             return Err(fault.within(format!("transaction at {}{gtid}", commit.start)));
         }
         if !self.plans.catalog.touched.is_empty() {
@@ -196,7 +200,8 @@ impl<'a> Publisher<'a> {
             };
             self.cx.warn(Warning::SkippedTransaction, name, 1, Fault::refused(what, fix));
         }
-        self.gtid = gtid;
+        self.sent_rows = current.rows;
+        self.gtids = gtids;
         Ok(None)
     }
 

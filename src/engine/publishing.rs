@@ -13,7 +13,7 @@ use std::time::Duration;
 use crate::binlog::{HeldEvent, Transaction};
 use crate::config::Pipeline;
 use crate::format::Provenance;
-use crate::model::{Checkpoint, EventCounts, Mark, Position, TableName};
+use crate::model::{Checkpoint, EventCounts, Gtid, Mark, Origin, Position, TableName};
 
 pub(super) struct Publishing<'t> {
     /// Has the events. For a prepared transaction, that is not the one that commits them.
@@ -58,11 +58,36 @@ impl TransactionMetadata {
     }
 }
 
-/// Makes `text` the transaction's GTID, or empty.
-#[inline]
-pub(super) fn write_gtid(commit: &Transaction, text: &mut String) {
-    text.clear();
-    commit.gtid.iter().for_each(|it| _ = write!(text, "{it}"));
+/// Spells one transaction's GTID after another's. Mostly, only the number differs.
+#[derive(Default)]
+pub(super) struct GtidText {
+    text: String,
+    /// The one that the text begins with, and where the number follows it.
+    origin: Option<(Origin, usize)>,
+}
+
+impl GtidText {
+    /// Empty without a GTID.
+    #[inline]
+    pub(super) fn of(&mut self, gtid: Option<&Gtid>) -> &str {
+        match (gtid, &self.origin) {
+            (Some(Gtid::MySql { origin, number }), Some((last, length)))
+                if origin.cmp(last).is_eq() =>
+            {
+                self.text.truncate(*length);
+                self.text.push_str(itoa::Buffer::new().format(*number));
+            }
+            _ => {
+                self.text.clear();
+                gtid.iter().for_each(|it| _ = write!(self.text, "{it}"));
+                self.origin = match (gtid, self.text.rfind(':')) {
+                    (Some(Gtid::MySql { origin, .. }), Some(at)) => Some((origin.clone(), at + 1)),
+                    _ => None,
+                };
+            }
+        }
+        &self.text
+    }
 }
 
 /// The `source` of an event's records, which are made at the time `wall`.
@@ -118,10 +143,13 @@ pub(super) fn is_skipped(config: &Pipeline, transaction: &Transaction) -> bool {
 
 /// Rows are counted by table. One count for all would point at other rows once the pipeline is
 /// started again with a table more or less, which is a usual answer to a stop.
+#[derive(Default)]
 pub(super) struct SentRows {
     /// What the checkpoint held when the transaction was met.
     stored: BTreeMap<String, u64>,
     tables: Vec<Count>,
+    /// Of an earlier transaction, and kept only for its memory.
+    spare: TableName,
     current: usize,
 }
 
@@ -133,8 +161,11 @@ struct Count {
 }
 
 impl SentRows {
-    pub(super) fn after(stored: BTreeMap<String, u64>) -> Self {
-        Self { stored, tables: Vec::new(), current: 0 }
+    /// Makes it that of another transaction.
+    pub(super) fn begin_after(&mut self, stored: BTreeMap<String, u64>) {
+        self.stored = stored;
+        self.tables.pop().into_iter().for_each(|count| self.spare = count.table);
+        self.tables.clear();
     }
 
     /// For a walk from the transaction's first row.
@@ -151,7 +182,10 @@ impl SentRows {
                 true => 0,
                 false => self.stored.get(&table.to_string()).copied().unwrap_or(0),
             };
-            self.tables.push(Count { table: table.clone(), met: 0, published });
+            let mut name = std::mem::take(&mut self.spare);
+            name.database.clone_from(&table.database);
+            name.table.clone_from(&table.table);
+            self.tables.push(Count { table: name, met: 0, published });
         }
     }
 
@@ -170,5 +204,24 @@ impl SentRows {
     pub(super) fn published(&self) -> BTreeMap<String, u64> {
         let met = self.tables.iter().map(|count| (count.table.to_string(), count.published));
         self.stored.clone().into_iter().chain(met).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gtid_is_spelled_in_full_whichever_came_before() {
+        let mysql = |byte, tag: &str, number| {
+            Some(Gtid::MySql { origin: Origin { uuid: [byte; 16], tag: tag.into() }, number })
+        };
+        let mariadb = Some(Gtid::MariaDb { domain: 0, server_id: 1, sequence: 2 });
+        let mut text = GtidText::default();
+        let gtids = [mysql(1, "", 100), mysql(1, "", 9), mysql(1, "a", 9), mysql(1, "a", 10)];
+        for gtid in gtids.into_iter().chain([None, mysql(1, "a", 3), mariadb, mysql(2, "", 3)]) {
+            let expected = gtid.as_ref().map(Gtid::to_string).unwrap_or_default();
+            assert_eq!(text.of(gtid.as_ref()), expected);
+        }
     }
 }

@@ -124,7 +124,7 @@ impl<'a> Stream<'a> {
     /// housekeeping at the latest, there is none.
     async fn turn(&mut self) -> Result<Option<Ended>, Fault> {
         let is_paused = |it: &Self| it.publisher.snapshots.agenda.controls().paused_since.is_some();
-        if (is_paused(self) || self.are_definitions_due())
+        if (is_paused(self) || self.are_definitions_due() || self.cx.interruption().is_some())
             && let Some(ended) = self.take_runs(true).await?
         {
             return Ok(Some(ended));
