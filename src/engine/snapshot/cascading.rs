@@ -243,6 +243,8 @@ impl Cascading<'_, '_> {
             self.give_up(trigger, true);
             return Ok(());
         };
+        // A row that gets a new key may take the place of one that was found.
+        let mut is_found_current = true;
         for (key, value) in found {
             if only.as_ref().is_some_and(|only| !only.contains(&key))
                 || !visited.insert((
@@ -257,15 +259,20 @@ impl Cascading<'_, '_> {
             // Else a parent that is replaced all the time would keep its old children in doubt. If a
             // reading finds the row, its window has this trigger. A new key needs a later reading.
             let mut number = self.snapshots.cascades.number_of(&edge.child, &key);
-            let rows = IndexRow::parse(&value).and_then(|row| self.change(trigger, plan, key, row));
+            let old = IndexRow::parse(&value);
+            let rows = old.clone().and_then(|row| self.change(trigger, plan, key, row));
             let Some(rows) = rows else {
                 self.give_up(trigger, true);
                 return Ok(());
             };
+            is_found_current &= rows.len() == 1;
             for (key, row) in rows {
                 let (cascades, records) = (&mut self.snapshots.cascades, &mut self.batcher.records);
                 let mark = records.mark();
-                plan.write(&key, Some(&row), records);
+                // Each later search would have to pass over such a copy.
+                if !(is_found_current && old.as_ref() == Some(&row)) {
+                    plan.write(&key, Some(&row), records);
+                }
                 cascades.note_written(cx, &edge.child, records, mark);
                 only.iter_mut().for_each(|only| _ = only.insert(key.clone()));
                 cascades.doubt(
