@@ -24,6 +24,8 @@ use tokio::task::{JoinHandle, LocalSet};
 use crate::model::Fault;
 
 const MOST_PIPELINE_THREADS: usize = 16;
+/// As much as a main thread has. Without optimisation, nested futures take megabytes.
+pub(crate) const STACK_BYTES: usize = 8 << 20;
 /// A thread of the pool, or for blocking calls, ends after so long without work.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
@@ -49,7 +51,11 @@ fn handle(shared: &'static Shared) -> Result<&'static Handle, Fault> {
 
 fn only_blocking(name: &str, most: usize) -> Result<Runtime, Fault> {
     let mut builder = Builder::new_current_thread();
-    builder.thread_name(name).max_blocking_threads(most).thread_keep_alive(KEEP_ALIVE);
+    builder
+        .thread_name(name)
+        .thread_stack_size(STACK_BYTES)
+        .max_blocking_threads(most)
+        .thread_keep_alive(KEEP_ALIVE);
     builder.build().map_err(Fault::no_thread)
 }
 
@@ -151,7 +157,7 @@ fn start_pipeline_thread() -> Result<PipelineThread, Fault> {
             start();
         }
     };
-    let thread = std::thread::Builder::new().name("pipeline".into());
+    let thread = std::thread::Builder::new().name("pipeline".into()).stack_size(STACK_BYTES);
     thread.spawn(move || LocalSet::new().block_on(&runtime, serve)).map_err(Fault::no_thread)?;
     Ok(Arc::new(sender))
 }

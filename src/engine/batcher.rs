@@ -25,6 +25,9 @@ pub(super) struct Batcher<'a> {
     pub last_sent: Duration,
     /// After that, a later batch would claim the records of the one that failed.
     pub has_failed: bool,
+    /// Of a captured table, since the last batch. They need not have given records, but whoever
+    /// finds them after the stored position takes the pipeline to lag.
+    pub has_passed_rows: bool,
     oldest_record: Option<Duration>,
     /// The last batch left the sink waiting for more.
     owes_commit: bool,
@@ -54,6 +57,7 @@ impl<'a> Batcher<'a> {
             changes,
             last_sent: cx.now(),
             has_failed: false,
+            has_passed_rows: false,
             oldest_record: None,
             owes_commit: false,
             is_inside_indivisible: false,
@@ -130,6 +134,11 @@ impl<'a> Batcher<'a> {
         self.oldest_record.or(self.owes_commit.then_some(self.last_sent))
     }
 
+    /// Whether it has little, and follows no full batch.
+    pub(super) fn is_trickle(&self) -> bool {
+        !self.owes_commit && self.size() < self.cx.settings.batch_bytes / 16
+    }
+
     /// Such a batch goes at the end of a transaction.
     pub(super) fn is_full(&self) -> bool {
         self.size() >= self.cx.settings.batch_bytes
@@ -157,7 +166,7 @@ impl<'a> Batcher<'a> {
     pub(super) async fn send(&mut self, position: &Position, ends: BatchEnd) -> Result<(), Fault> {
         self.definitions.append(&mut self.topics.definitions);
         let is_news = self.has_news() || self.checkpoint.position != *position;
-        (self.job_bytes, self.has_whole_job) = (None, false);
+        (self.job_bytes, self.has_whole_job, self.has_passed_rows) = (None, false, false);
         (self.oldest_record, self.tables_in_doubt) = (None, self.checkpoint.cascades.len());
         if !is_news {
             self.records.rewind(Mark::default());

@@ -312,10 +312,10 @@ mod tests {
     #[test]
     fn a_commit_follows_another_the_sooner_the_more_it_carries_and_at_once_after_a_pause() {
         for (at, changes, is_hurried, wanted) in [
-            (105, 0, false, "Wait until 160"),
-            (105, 10, false, "Wait until 145"),
-            (105, 5000, false, "Wait until 112"),
-            (105, 1, true, "AwaitEnrolment"),
+            (103, 0, false, "Wait until 168"),
+            (103, 5, false, "Wait until 128"),
+            (103, 5000, false, "Wait until 104"),
+            (103, 1, true, "AwaitEnrolment"),
             (160, 1, false, "AwaitEnrolment"),
         ] {
             let it = &mut started(TIMING);
@@ -323,7 +323,7 @@ mod tests {
             assert_eq!([next(it, 100), next(it, 101)], ["AwaitEnrolment", "Wait until 100"]);
             it.waited();
             assert_eq!(next(it, 101), "Commit 100 with 1");
-            it.committed(MS(104));
+            it.committed(MS(102));
             attempts(it, changes);
             send(it, at, Idle);
             if is_hurried {

@@ -147,6 +147,12 @@ impl<'a> EncodeAhead<'a> {
         }
     }
 
+    /// Lets go of the blocks before this event, whether or not any of their rows were sought.
+    pub(super) fn pass_blocks(&mut self, event: u64, rules: (&Plans<'_>, &Snapshots<'_>)) {
+        self.reached.1 = self.reached.1.max(event);
+        self.walk(rules);
+    }
+
     /// To be called after each transaction of the log, offered or not.
     #[inline]
     pub(super) async fn pass_transaction(

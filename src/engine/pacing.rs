@@ -20,6 +20,9 @@ impl Patience {
 
 const WHEN_CURRENT: Patience =
     Patience { quiet: Duration::from_millis(1), longest: Duration::from_millis(2) };
+/// A few records go as soon as nothing else has arrived, since it is the commit that waits for more.
+const WHEN_TRICKLING: Patience =
+    Patience { quiet: Duration::from_nanos(1), longest: WHEN_CURRENT.longest };
 /// A gap in a backlog is the server's hiccup, and each commit costs a marker in every partition.
 const WHEN_BEHIND: Patience =
     Patience { quiet: Duration::from_millis(20), longest: Duration::from_millis(250) };
@@ -38,20 +41,33 @@ const LULL: Duration = Duration::from_millis(100);
 
 /// A transaction costs the brokers as much as a few hundred small records. So one follows another
 /// no sooner than the longest of these, and by a step sooner for each change that it has.
-const LONGEST_PACE: Duration = Duration::from_millis(60);
-const SHORTEST_PACE: Duration = Duration::from_millis(12);
-const PACE_STEP: Duration = Duration::from_micros(1500);
+const LONGEST_PACE: Duration = Duration::from_millis(68);
+const SHORTEST_PACE: Duration = Duration::from_millis(4);
+const PACE_STEP: Duration = Duration::from_millis(8);
 /// Enough to leave one batch of the largest buffer. One batch is always let through.
 const MOST_HALVINGS: u32 = 16;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Traffic {
+    /// Few records, for a sink that paces its commits.
+    Trickle,
+    Current,
+    Behind,
+}
+
 /// When there is taken to be nothing more to read, so that the records so far are to be committed.
-pub(crate) fn records_due(
+pub(super) fn records_due(
     oldest_record: Duration,
     last_event: Duration,
-    is_behind: bool,
+    traffic: Traffic,
 ) -> Duration {
-    if is_behind { WHEN_BEHIND } else { WHEN_CURRENT }.due(oldest_record, last_event)
+    let patience = match traffic {
+        Traffic::Trickle => WHEN_TRICKLING,
+        Traffic::Current => WHEN_CURRENT,
+        Traffic::Behind => WHEN_BEHIND,
+    };
+    patience.due(oldest_record, last_event)
 }
 
 /// How long a relay's transaction of this age waits for one more record. At zero it is committed.
@@ -160,11 +176,16 @@ mod tests {
 
     #[test]
     fn records_wait_for_a_gap_but_not_for_ever_and_longer_in_a_backlog() {
-        for (last_event, is_behind, due) in
-            [(1000, false, 1001), (1009, false, 1002), (1009, true, 1029), (1240, true, 1250)]
-        {
-            assert_eq!(records_due(MS(1000), MS(last_event), is_behind), MS(due));
+        use Traffic::{Behind, Current, Trickle};
+        for (last_event, traffic, due) in [
+            (1000, Current, 1001),
+            (1009, Current, 1002),
+            (1009, Behind, 1029),
+            (1240, Behind, 1250),
+        ] {
+            assert_eq!(records_due(MS(1000), MS(last_event), traffic), MS(due));
         }
+        assert_eq!(records_due(MS(1000), MS(1000), Trickle), MS(1000) + Duration::from_nanos(1));
         assert_eq!([0, 98, 100, 900].map(MS).map(relay_wait), [5, 2, 0, 0].map(MS));
         assert!(!is_behind(MS(3000)) && is_behind(MS(3001)));
     }

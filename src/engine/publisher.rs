@@ -233,7 +233,10 @@ impl<'a> Publisher<'a> {
         while number < held.event_count {
             let block = match &held.spill {
                 None => None,
-                Some(spill) => Box::pin(self.next_block(held, spill, &mut reading)).await?,
+                Some(spill) => {
+                    self.ahead.pass_blocks(number, (&self.plans, &self.snapshots));
+                    Box::pin(self.next_block(held, spill, &mut reading)).await?
+                }
             };
             let mut rest = block.as_deref().unwrap_or(&held.events).as_slice();
             while let Some(event) = HeldEvent::take(&mut rest) {
@@ -315,6 +318,7 @@ impl<'a> Publisher<'a> {
                 plan
             }
         };
+        self.batcher.has_passed_rows |= plan.capture.is_some();
         if plan.is_passed_over {
             self.snapshots.mark_stale(
                 &plan.name,

@@ -10,7 +10,7 @@ use super::context::Context;
 use super::gaps::Gap;
 use super::idle_position::IdlePosition;
 use super::live_definitions::LiveDefinitions;
-use super::pacing::BatchEnd;
+use super::pacing::{BatchEnd, Traffic};
 use super::prepared::PreparedTransactions;
 use super::publisher::Publisher;
 use super::read_ahead::{ReadAhead, size_of_run};
@@ -18,6 +18,7 @@ use super::settings::Ended;
 use super::snapshot::Indexing;
 use super::{adoption, pacing, pause, schema_changes, snapshot};
 use crate::binlog::{Cursor, Ending, Run, RunEnd, Transaction};
+use crate::config::Delivery;
 use crate::format::Notice;
 use crate::model::{Fault, Place, Position, RepairCause, Symptom};
 
@@ -408,7 +409,13 @@ impl<'a> Stream<'a> {
 
     fn records_due(&self) -> Option<Duration> {
         let oldest = self.publisher.batcher.oldest_record()?;
-        Some(pacing::records_due(oldest, self.last_event, self.is_behind))
+        let is_paced = self.cx.config().kafka.delivery == Delivery::ExactlyOnce;
+        let traffic = match self.publisher.batcher.is_trickle() {
+            _ if self.is_behind => Traffic::Behind,
+            true if is_paced && self.unpublished.is_empty() => Traffic::Trickle,
+            _ => Traffic::Current,
+        };
+        Some(pacing::records_due(oldest, self.last_event, traffic))
     }
 
     fn are_records_due(&mut self) -> bool {
@@ -475,6 +482,7 @@ impl<'a> Stream<'a> {
         let (last, now) = ((sent, batcher.last_sent), (position, self.cx.now()));
         // An attempt's first commit shows that the failures before it have ended.
         if batcher.has_news()
+            || batcher.has_passed_rows
             || batcher.last_sent <= self.began
             || self.idle_position.is_due(last, now, self.unpublished.is_behind)
         {

@@ -14,17 +14,23 @@ use crate::config::Kafka;
 use crate::model::Fault;
 use crate::threads::{crashed, unblock};
 
-/// More than the pipelines that start at once, so that those leave room for the ones that run.
-const MOST_CALLS: usize = 16;
+const MOST_CALLS: usize = 10;
+
+/// Each has a bound of its own too, since a start may wait long for a broker that is down.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Caller {
+    Starting,
+    Running,
+}
 
 /// Makes the call when its turn has come. If the future is dropped before, it is never made.
 pub(crate) fn call_kafka<T: Send + 'static, F: FnOnce() -> Result<T, Fault> + Send + 'static>(
-    kafka: &Kafka,
+    (kafka, caller): (&Kafka, Caller),
     call: F,
 ) -> impl Future<Output = Result<T, Fault>> + use<T, F> {
-    static TURNS: Mutex<BTreeMap<String, Arc<Semaphore>>> = Mutex::new(BTreeMap::new());
+    static TURNS: Mutex<BTreeMap<(String, Caller), Arc<Semaphore>>> = Mutex::new(BTreeMap::new());
     let new = || Arc::new(Semaphore::new(MOST_CALLS));
-    let turns = Arc::clone(TURNS.lock().entry(kafka.brokers.clone()).or_insert_with(new));
+    let turns = Arc::clone(TURNS.lock().entry((kafka.brokers.clone(), caller)).or_insert_with(new));
     async move {
         let turn = turns.acquire_owned().await;
         unblock(move || {
@@ -46,7 +52,7 @@ impl<T> Default for SideCall<T> {
 
 impl<T: Send + 'static> SideCall<T> {
     pub(super) fn begin(
-        kafka: &Kafka,
+        kafka: (&Kafka, Caller),
         call: impl FnOnce() -> Result<T, Fault> + Send + 'static,
     ) -> Self {
         let mut task = JoinSet::new();

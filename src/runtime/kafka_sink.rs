@@ -8,14 +8,14 @@ use tokio_util::sync::CancellationToken;
 use super::cascade_index::CascadeIndex;
 use super::destination::{Destination, cluster};
 use super::driver::Sink;
-use super::kafka_calls::{SideCall, call_kafka};
+use super::kafka_calls::{Caller, SideCall, call_kafka};
 use super::lost_state::{refuse_earlier_rows, refuse_earlier_run};
 use super::schemas::schema_ids;
 use super::signal_topic::SignalTopic;
 use super::sink_task::{SinkHistory, SinkTask};
 use super::start_turn::StartTurn;
 use super::topic_readings::TopicReadings;
-use crate::config::Pipeline;
+use crate::config::{Kafka, Pipeline};
 use crate::engine::{Answer, Batch, News, Opened, Order, ReadyTopics, SinkQuestion, WantedTopic};
 use crate::kafka::TopicScanner;
 use crate::kafka::state::{Mailbox, StateWriter};
@@ -76,12 +76,19 @@ impl KafkaSink {
         self.attempt.destination.as_ref().expect(OUT_OF_TURN)
     }
 
+    fn as_caller(&self) -> (&Kafka, Caller) {
+        (
+            &self.config.kafka,
+            self.attempt.task.as_ref().map_or(Caller::Starting, |_| Caller::Running),
+        )
+    }
+
     async fn call<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Destination) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         let destination = Arc::clone(self.destination());
-        call_kafka(&self.config.kafka, move || call(&destination)).await
+        call_kafka(self.as_caller(), move || call(&destination)).await
     }
 
     async fn call_writer(
@@ -101,7 +108,7 @@ impl KafkaSink {
             let earlier_run = is_first.then(|| refuse_earlier_run(&destination));
             Ok((destination, earlier_run))
         };
-        self.attempt.reaching = SideCall::begin(&self.config.kafka, reach);
+        self.attempt.reaching = SideCall::begin(self.as_caller(), reach);
     }
 
     async fn reach(&mut self) -> Result<(), Fault> {
@@ -123,7 +130,8 @@ impl KafkaSink {
         let abandon = self.attempt.abandon.clone();
         let (writer, state) =
             self.call(move |it| it.fence(is_first, limit, metrics, abandon)).await?;
-        self.attempt.mailbox = Some(self.destination().mailbox(state.end)?);
+        let end = state.end;
+        self.attempt.mailbox = Some(self.call(move |kafka| kafka.mailbox(end)).await?);
         (self.attempt.batch_bytes, self.attempt.writer) = (writer.batch_bytes(), Some(writer));
         Ok(state)
     }
@@ -299,7 +307,7 @@ impl Sink for KafkaSink {
             Order::LookForTopics(expected) => {
                 let kafka = Arc::clone(self.destination());
                 let look = move || kafka.uuids(&expected, &[]);
-                self.attempt.look = SideCall::begin(&self.config.kafka, look);
+                self.attempt.look = SideCall::begin(self.as_caller(), look);
             }
             Order::ReadTopic(order) => readings.begin(&self.config, *order, producers.clone()),
             Order::Settle(table, tags) => readings.settle(&table, &tags),
@@ -329,6 +337,6 @@ impl Sink for KafkaSink {
     async fn store_stop(&mut self, stop: Stop) -> Result<(), Fault> {
         let (config, asked) = (self.config.clone(), Instant::now());
         let store = move || Destination::reach_since(asked, config)?.store_stop(Some(&stop));
-        call_kafka(&self.config.kafka, store).await
+        call_kafka(self.as_caller(), store).await
     }
 }

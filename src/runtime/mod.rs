@@ -34,7 +34,7 @@ pub(crate) use dry_run::{DryRun, dry_run};
 pub(crate) use hosts::open_source;
 pub(crate) use is_running::is_running;
 pub(crate) use job::Job;
-pub(crate) use kafka_calls::call_kafka;
+pub(crate) use kafka_calls::{Caller, call_kafka};
 pub(crate) use lost_state::{refuse_earlier_rows, refuse_earlier_run};
 pub(crate) use other_pipelines::OtherPipelines;
 pub(crate) use printer::run_to_stdout;

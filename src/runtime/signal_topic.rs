@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::destination::{Destination, cluster};
-use super::kafka_calls::SideCall;
+use super::kafka_calls::{Caller, SideCall};
 use crate::kafka::TopicScanner;
 use crate::model::Fault;
 use crate::state::{SignalOffsets, TopicUuids};
@@ -65,7 +65,7 @@ impl SignalTopic {
             return;
         }
         let scanner = self.scanner.take();
-        self.look = SideCall::begin(settings, move || {
+        self.look = SideCall::begin((settings, Caller::Running), move || {
             let is_first = scanner.is_none();
             let mut scanner =
                 scanner.map_or_else(|| TopicScanner::new(cluster(&kafka.config)?), Ok)?;

@@ -20,6 +20,9 @@ use crate::state::Producers;
 use crate::threads::{crashed, network, unblock};
 
 const TASK: &str = "the task that writes to Kafka";
+/// The queue has one such part of `[kafka] buffer`. The rest is the producer's, where records are
+/// compressed, and where it decides how many can be on their way to a distant broker.
+const QUEUE_PART: usize = 6;
 /// After so long without a batch, buffers are freed.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 const SPARE_BUFFERS: usize = 16;
@@ -104,8 +107,7 @@ impl SinkTask {
         let mut history = history.0.lock_owned().await;
         resume(&mut history, &state, &metrics)?;
         let request_limit = history.0.request_limit();
-        // Deep enough for the engine to go on through a commit to a near broker.
-        let capacity = (state.writer.settings().kafka.buffer / 2).min(u32::MAX as usize);
+        let capacity = (state.writer.settings().kafka.buffer / QUEUE_PART).min(u32::MAX as usize);
         let ((batches, inbox), (report, ended)) = (mpsc::unbounded_channel(), oneshot::channel());
         let (room, spare) = (Arc::new(Semaphore::new(capacity)), Spare::default());
         let given_back = Arc::clone(&spare);
@@ -246,7 +248,8 @@ impl SendingSide<'_> {
             writer.add_topic(&topic);
             self.tally.add_topic(topic);
         }
-        let limit = self.committer.queue_limit(writer.settings().kafka.buffer / 2);
+        let buffer = writer.settings().kafka.buffer;
+        let limit = self.committer.queue_limit(buffer - buffer / QUEUE_PART);
         writer.make_room(records.bytes.len(), limit).await?;
         let mut attempts = Vec::new();
         for (index, record) in records.list.iter().enumerate() {

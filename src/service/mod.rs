@@ -32,6 +32,7 @@ use crate::engine::{Bounds, Ended};
 use crate::identity::Identity;
 use crate::model::Fault;
 use crate::runtime::Job;
+use crate::threads::STACK_BYTES;
 
 /// So many pipelines have their servers looked at together, which takes connections and threads.
 const AT_ONCE: usize = 8;
@@ -75,7 +76,10 @@ pub(crate) fn several_at_once<T: Send>(
         std::thread::scope(|scope| {
             let threads = Vec::from_iter(some.iter().map(|config| {
                 let work = move || config.span().in_scope(|| work(config));
-                std::thread::Builder::new().spawn_scoped(scope, work).map_err(Fault::no_thread)
+                std::thread::Builder::new()
+                    .stack_size(STACK_BYTES)
+                    .spawn_scoped(scope, work)
+                    .map_err(Fault::no_thread)
             }));
             Vec::from_iter(threads.into_iter().map(|thread| {
                 thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -16,7 +16,7 @@ use crate::config::Pipeline;
 use crate::engine::{Bounds, Ended, RunSettings};
 use crate::metrics::Metrics;
 use crate::model::{Cause, Fault, Symptom};
-use crate::runtime::{Destination, Job, START_TIME, call_kafka, run_to_stdout, servers_of};
+use crate::runtime::{Caller, Destination, Job, START_TIME, call_kafka, run_to_stdout, servers_of};
 use crate::threads::{self, begin_blocking, spawn_pipeline};
 
 /// A pipeline whose server never answered or let it in is tried again, if others run on, after so
@@ -301,7 +301,9 @@ fn names_of(config: &Pipeline) -> Arc<PipelineNames> {
 /// Kafka has let this worker into the group, so if it refuses now, it is its secret that has changed.
 async fn may_have_run(config: Pipeline) -> bool {
     let (kafka, asked) = (config.kafka.clone(), Instant::now());
-    let state =
-        call_kafka(&kafka, move || Destination::reach_since(asked, config)?.read_state()).await;
+    let state = call_kafka((&kafka, Caller::Starting), move || {
+        Destination::reach_since(asked, config)?.read_state()
+    })
+    .await;
     !state.is_ok_and(|state| state.checkpoint.is_none())
 }

@@ -70,8 +70,12 @@ impl Markers {
         self.unmarked.iter().map(|(partition, unmarked)| (*partition, unmarked.last))
     }
 
-    pub(super) fn last_unmarked(&self, partition: PartitionId) -> Option<LastBatch> {
-        self.unmarked.get(&partition).map(|unmarked| unmarked.last)
+    /// After a commit that the partition had joined without records. That has shown nothing of its
+    /// leader, so the time still counts from its last records' commit.
+    pub(super) fn keep_expecting(&mut self, partition: PartitionId) {
+        if let Some(committed) = self.unmarked.get(&partition).map(|it| it.committed) {
+            self.schedule(partition, committed + DELAY);
+        }
     }
 
     pub(super) fn is_unmarked(&self, partition: PartitionId) -> bool {

@@ -236,10 +236,10 @@ impl Writer {
         if let Some(EndedTransaction { result, producer, partitions }) = coordinator.ended.take() {
             let now = Instant::now();
             for partition in partitions {
-                let last =
-                    queues.last_batch(partition, producer).or(markers.last_unmarked(partition));
-                if let (TransactionResult::Commit, Some(last)) = (result, last) {
-                    markers.expect(partition, last, now);
+                match queues.last_batch(partition, producer) {
+                    _ if result != TransactionResult::Commit => {}
+                    Some(last) => markers.expect(partition, last, now),
+                    None => markers.keep_expecting(partition),
                 }
                 queues.end_transaction(partition, coordinator.described.bumps_epochs);
             }

@@ -23,13 +23,16 @@ pub(crate) struct Mailbox {
     watcher: Arc<RequestWatcher>,
     topic: String,
     posted: mpsc::UnboundedReceiver<Mail>,
+    /// The consumer may go back before this offset, to claims that are long over.
+    opened_at: i64,
     /// The claim that this attempt writes, if it writes one.
     pub own_claim: Option<Owner>,
 }
 
 enum Mail {
     Request(Posted),
-    Claim(Owner),
+    /// With its offset.
+    Claim(Owner, i64),
 }
 
 struct RequestWatcher {
@@ -41,6 +44,7 @@ struct RequestWatcher {
 static WATCHERS: Mutex<Vec<Weak<RequestWatcher>>> = Mutex::new(Vec::new());
 
 impl Mailbox {
+    /// Blocks.
     pub(crate) fn open(cluster: &Cluster, topic: &str, offset: i64) -> Result<Self, Fault> {
         let (watcher, (sender, posted)) = (RequestWatcher::of(cluster)?, mpsc::unbounded_channel());
         let mut mailboxes = watcher.mailboxes.lock();
@@ -52,7 +56,8 @@ impl Mailbox {
             .add_partition_offset(topic, 0, Offset::Offset(offset))
             .and_then(|()| watcher.consumer.incremental_assign(&partition));
         drop(mailboxes);
-        let mailbox = Self { watcher, topic: topic.to_owned(), posted, own_claim: None };
+        let mailbox =
+            Self { watcher, topic: topic.to_owned(), posted, opened_at: offset, own_claim: None };
         let doing = format!("cannot watch state topic {topic}");
         assigned.map(|()| mailbox).map_err(|error| cluster.fault_from(&doing, &error))
     }
@@ -63,8 +68,9 @@ impl Mailbox {
         while let Ok(mail) = self.posted.try_recv() {
             match mail {
                 Mail::Request(posted) => requests.push(posted),
-                Mail::Claim(owner) if Some(&owner) == self.own_claim.as_ref() => {}
-                Mail::Claim(Owner { process, .. }) => {
+                Mail::Claim(owner, offset)
+                    if offset < self.opened_at || Some(&owner) == self.own_claim.as_ref() => {}
+                Mail::Claim(Owner { process, .. }, _) => {
                     let what = format!("another copy is claiming the pipeline ({process})");
                     return Err(Fault::new(Cause::Fenced, what, "run one copy of each pipeline"));
                 }
@@ -119,7 +125,10 @@ impl RequestWatcher {
             let Some(Ok(message)) = self.consumer.poll(POLL) else { continue };
             if let Some(key) = message.key()
                 && let Some(mail) = (requests::in_record(key, message.payload()).map(Mail::Request))
-                    .or_else(|| Owner::in_record(key, message.payload()).map(Mail::Claim))
+                    .or_else(|| {
+                        Owner::in_record(key, message.payload())
+                            .map(|it| Mail::Claim(it, message.offset()))
+                    })
                 && let Some(mailbox) = self.mailboxes.lock().get(message.topic())
             {
                 let _ = mailbox.send(mail);

@@ -23,10 +23,10 @@ const MOST_IDLE_MS: u64 = 120_000;
 const KEPT: usize = 2;
 const SPARE_IDLE: Duration = Duration::from_secs(5);
 /// When so many connections to a broker are lent, a link waits for one of them, but only until
-/// `TURN` passes without any being given back.
+/// `TURN` passes without any of them getting its turn.
 const USUAL_LOANS: usize = 32;
 const TURN: Duration = Duration::from_millis(250);
-/// Certificates that were read so recently are not read again.
+/// A context for TLS that is so new is not made again.
 const FRESH: Duration = Duration::from_secs(1);
 
 pub(super) struct Pool {
@@ -41,7 +41,7 @@ struct Broker {
     /// Each with the moment when it was given back, the latest last.
     idle: Vec<(Connection, Instant)>,
     turns: Arc<Semaphore>,
-    last_given_back: Instant,
+    last_turn: Instant,
 }
 
 impl Pool {
@@ -71,10 +71,10 @@ impl Pool {
 
     /// New connections get the certificates as they are now.
     pub(super) fn read_certificates(&self) -> Result<(), Fault> {
+        let tls = Tls::from_properties(&self.cluster.properties)?;
         if self.tls.lock().as_ref().is_some_and(|(_, read)| read.elapsed() < FRESH) {
             return Ok(());
         }
-        let tls = Tls::from_properties(&self.cluster.properties)?;
         let connector = tls.as_ref().map(Connector::new).transpose()?;
         *self.tls.lock() = connector.map(|connector| (Arc::new(connector), Instant::now()));
         Ok(())
@@ -90,8 +90,11 @@ impl Pool {
         let mut turn = std::pin::pin!(turn);
         loop {
             match tokio::time::timeout(TURN, &mut turn).await {
-                Ok(turn) => return turn.ok(),
-                Err(_) if self.with(address, |it| it.last_given_back.elapsed() < TURN) => {}
+                Ok(turn) => {
+                    self.with(address, |broker| broker.last_turn = Instant::now());
+                    return turn.ok();
+                }
+                Err(_) if self.with(address, |it| it.last_turn.elapsed() < TURN) => {}
                 Err(_) => return None,
             }
         }
@@ -107,10 +110,7 @@ impl Pool {
 
     /// It must have all its answers.
     pub(super) fn give_back(&self, address: &Address, connection: Connection) {
-        self.with(address, |broker| {
-            broker.last_given_back = Instant::now();
-            broker.idle.push((connection, broker.last_given_back));
-        });
+        self.with(address, |broker| broker.idle.push((connection, Instant::now())));
     }
 
     /// For when a connection has gone silent. Whatever did that may have done it to all.
@@ -122,7 +122,7 @@ impl Pool {
         let new = || Broker {
             idle: Vec::new(),
             turns: Arc::new(Semaphore::new(USUAL_LOANS)),
-            last_given_back: Instant::now(),
+            last_turn: Instant::now(),
         };
         act(self.brokers.lock().entry(address.clone()).or_insert_with(new))
     }

@@ -81,7 +81,9 @@ impl Progress {
             position.gtids.iter_mut().for_each(|gtids| gtids.extend(&self.passed));
         }
         let is_new = |it: &Landmark| {
-            self.place.file != position.place.file || u64::from(it.offset) >= position.place.offset
+            position.landmark.is_none() && self.place == position.place
+                || self.place.file != position.place.file
+                || u64::from(it.offset) >= position.place.offset
         };
         let landmark = self.landmark.filter(is_new);
         cursor.follow(&self.place.file, self.place.offset, landmark);
