@@ -1,6 +1,7 @@
 //! Pipelines of one process on one binlog connection.
 
-use crate::support::{Fleet, Kafka, Mysql, Outcome, Worker, unique, wait_for, wait_until};
+use crate::history::wait_for_replica;
+use crate::support::{Fleet, Kafka, Mysql, Outcome, Proxy, Worker, unique, wait_for, wait_until};
 
 /// The sessions on which the server sends this user its binlog.
 fn readers(fleet: &Fleet, user: &str) -> Vec<String> {
@@ -111,4 +112,33 @@ fn on_mysql_pipelines_share_one_reader_while_some_stall_or_leave() {
 #[test]
 fn on_mariadb_pipelines_share_one_reader_while_some_stall_or_leave() {
     share_stall_and_leave("mariadb", "SHOW SLAVE HOSTS");
+}
+
+#[test]
+fn pipelines_that_share_a_reader_follow_a_cut_and_a_failover() {
+    let source = Mysql::private("mysql-8.4", &[]);
+    let replica = Mysql::private("mysql-8.4", &["--replica-of", source.name()]);
+    let (mut fleet, link) = (Fleet::on(&source, &Kafka::shared(), 3), Proxy::to(source.port()));
+    fleet.set("mysql.port", i64::from(link.port()));
+    fleet.set("retry.max_backoff", "300ms");
+    let worker = Worker::spawn(&mut fleet.command("run", &[]));
+    fleet.settled_on(&[&worker]);
+    fleet.start_writing();
+    fleet.wait_for_table("t0");
+    link.cut();
+    // The three are then stored at different places, and in a file that the replica does not have.
+    fleet.sql("FLUSH BINARY LOGS; UPDATE t1 SET n = n + 1");
+    fleet.wait_for_table("t1");
+    fleet.stop_writing();
+    link.take_down();
+    fleet.sql("UPDATE t2 SET n = n + 1");
+    wait_for_replica(&source, &replica, "gtid_executed");
+    replica.sql("STOP REPLICA");
+    fleet.mysql = replica.clone();
+    fleet.start_writing();
+    link.retarget(replica.port());
+    link.mend();
+    fleet.wait_for_table("t0");
+    fleet.assert_exact();
+    await_one_reader(&fleet, replica.account().0);
 }
