@@ -31,7 +31,8 @@ pub(super) async fn prepare(merge: &mut Merge<'_, '_>) -> Result<(), Fault> {
         if merge.plans.is_captured(&name) {
             capture = Some(merge.plans.capture(&table, &mut merge.batcher.topics).await?);
         }
-        let plan = ReadPlan::new(table, Method::FullScan, capture, Some(index), cx.config());
+        let mut plan = ReadPlan::new(table, Method::FullScan, capture, Some(index), cx.config());
+        plan.hashes_contents = true;
         cascades.read_plans.insert(name, Arc::new(plan));
     }
     // Without transactions, the stored checkpoint must tell of the doubt before any is cleared.
@@ -96,6 +97,7 @@ pub(super) async fn take(
     let (found, records) = (HashMap::<_, _>::from_iter(found), &cx.config().records);
     let (mut sends, mut indexes, mut gone) =
         (vec![false; chunk.rows], vec![false; chunk.rows], vec![]);
+    let mut contents = Vec::new();
     for (key, row) in asked {
         let Some(&(at, value)) = found.get(&Some(&key[..])) else {
             gone.push((key, row));
@@ -103,8 +105,10 @@ pub(super) async fn take(
         };
         let is_same = value.and_then(IndexRow::parse).is_some_and(|it| it.hashes == row.hashes);
         indexes[at] = true;
-        sends[at] =
-            (row.state == RowState::Updated || !is_same) && !records.skips(Operation::Update);
+        sends[at] = (row.state == RowState::Updated || !is_same)
+            && doubted.contents.get(&key) != Some(&chunk.contents[at])
+            && !records.skips(Operation::Update);
+        contents.push((key, chunk.contents[at]));
     }
 
     let Merge { snapshots, plans, batcher, position } = &mut *merge;
@@ -150,6 +154,9 @@ pub(super) async fn take(
     // The batch has deletes that no checkpoint may pass without the doubts that they give.
     let followed = Cascading { snapshots, plans, batcher }.follow().await;
     followed.inspect_err(|_| batcher.has_failed = true)?;
+    if let Some(doubted) = snapshots.cascades.doubted.get_mut(table) {
+        doubted.contents.extend(contents.into_iter().filter(|it| doubted.rows.contains_key(&it.0)));
+    }
     snapshots.cascades.clear_confirmed(cx, &mut batcher.checkpoint);
     if plan.capture.is_some() {
         cx.note(Note::Repaired { cause: RepairCause::Cascade, sent, deleted });

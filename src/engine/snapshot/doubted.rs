@@ -62,6 +62,9 @@ pub(super) struct DoubtedRows {
     /// Each with its number, which grows whenever a row comes into doubt.
     pub rows: HashMap<Vec<u8>, (u64, IndexRow)>,
     pub by_number: BTreeMap<u64, Vec<u8>>,
+    /// Of rows that came into doubt again as soon as they were read: a hash of what was read, which
+    /// is what the topic has. The trigger may have come before that reading.
+    pub contents: HashMap<Vec<u8>, u128>,
     /// How many make a chunk of the right size in bytes.
     pub read_rows: usize,
     pub failures: u32,
@@ -122,6 +125,7 @@ impl Cascades {
                 && let Some((number, _)) = doubted.rows.remove(key)
             {
                 doubted.by_number.remove(&number);
+                doubted.contents.remove(key);
             }
         }
         if self.uncached.bytes.len() >= UNCACHED_BYTES {
@@ -154,9 +158,16 @@ impl Cascades {
             let since = cx.wall_time().as_millis() as u64;
             checkpoint.cascades.entry(table.to_string()).or_insert(since);
             self.has_new_doubts = true;
-            let ((rows, by_number), later_rows) =
+            let ((rows, by_number, contents), later_rows) =
                 (Default::default(), (self.last_number + 1, since));
-            DoubtedRows { rows, by_number, read_rows: FIRST_READ_ROWS, failures: 0, later_rows }
+            DoubtedRows {
+                rows,
+                by_number,
+                contents,
+                read_rows: FIRST_READ_ROWS,
+                failures: 0,
+                later_rows,
+            }
         });
         self.last_number += 1;
         let number = number.unwrap_or(self.last_number);

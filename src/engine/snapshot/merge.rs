@@ -180,6 +180,7 @@ impl Merge<'_, '_> {
         let Self { snapshots, plans, batcher, position } = self;
         let (cx, mark) = (plans.cx, batcher.records.mark());
         chunk.retain(sends, indexes);
+        snapshots.cascades.doubted.get_mut(table).into_iter().for_each(|it| it.contents.clear());
         if cause.is_none() || !chunk.records.list.is_empty() {
             warn_of_zero_dates(
                 cx,

@@ -340,3 +340,25 @@ fn a_parent_or_a_link_that_the_account_may_not_read_cascades_all_the_same() {
         pipeline.sql(&format!("DROP USER {user}"));
     }
 }
+
+#[test]
+fn a_row_is_not_sent_again_for_a_cascade_that_came_before_its_reading() {
+    let pipeline = Pipeline::new(
+        "CREATE TABLE parents (id INT PRIMARY KEY);
+         CREATE TABLE children (id INT PRIMARY KEY, parent INT,
+           FOREIGN KEY (parent) REFERENCES parents (id) ON UPDATE CASCADE);
+         CREATE TABLE filler (id INT PRIMARY KEY, pad LONGTEXT);
+         INSERT INTO parents VALUES (1), (5); INSERT INTO children VALUES (1, 1)",
+    );
+    pipeline.catch_up();
+    // The child is read while the stream is in the filler, and so before it has met the last two.
+    let fill = (0..20).map(|id| format!("INSERT INTO filler VALUES ({id}, REPEAT('x', 200000));"));
+    pipeline.sql(&format!(
+        "UPDATE parents SET id = 2 WHERE id = 1; {} \
+         UPDATE parents SET id = 6 WHERE id = 5; UPDATE parents SET id = 5 WHERE id = 2",
+        String::from_iter(fill)
+    ));
+    pipeline.catch_up();
+    assert_none(&pipeline.end_differences(&["children"]));
+    assert_none(&end_state::repeats(&pipeline.records("children")));
+}
