@@ -191,6 +191,7 @@ pub(crate) enum ReaderNews {
     Failed(Fault),
 }
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(crate) enum Outcome {
     /// There is no such table.
     Gone,
