@@ -96,8 +96,7 @@ fn mariadb_compressed_statements_and_rows_are_read() {
         "INSERT INTO t VALUES (1, REPEAT('a', 500)), (2, 'b'); ALTER TABLE t ADD u UUID FIRST, ADD ip INET6;
          UPDATE t SET u = '123e4567-e89b-12d3-a456-426614170000', ip = '::1'; DELETE FROM t WHERE id = 2",
     );
-    let kinds: Vec<_> =
-        mysql.rows("SHOW BINLOG EVENTS IN '%'".replace('%', &mysql.position().file).as_str());
+    let kinds = mysql.events_in(&mysql.position().file);
     assert!(kinds.iter().any(|event| event[2] == "Query_compressed"));
     pipeline.catch_up();
     pipeline.assert_matches();

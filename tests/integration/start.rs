@@ -146,7 +146,7 @@ fn a_start_is_taken_only_where_the_log_bears_it_out() {
         fresh().with(key, value).run(&["--stdout"]).exits(1).says(&["cannot start from", why]);
     }
 
-    let events = mysql.rows(&format!("SHOW BINLOG EVENTS IN '{}'", kept.file));
+    let events = mysql.events_in(&kept.file);
     let begin = events.iter().find(|event| event[5] == "BEGIN").unwrap();
     let inside_three = format!("{}:{}", kept.file, begin[1]);
     let (uuid, numbers) = with_three.split_once(':').unwrap();

@@ -47,7 +47,7 @@ fn an_offset_without_gtids_is_taken_only_where_the_log_bears_it_out() {
     let pipeline = Pipeline::on(&mysql, &Kafka::shared(), "CREATE TABLE t (id INT PRIMARY KEY)");
     let (from, now) = (mysql.position(), mysql.value("SELECT UNIX_TIMESTAMP()"));
     pipeline.sql(&format!("SET timestamp = {now}; INSERT INTO t VALUES (1)"));
-    let events = mysql.rows(&format!("SHOW BINLOG EVENTS IN '{}' FROM {}", from.file, from.offset));
+    let events = mysql.events_from(&from);
     let map = events.iter().find(|it| it[2] == "Table_map" && it[5].contains(&pipeline.database));
     let (id, now) = (mysql.port(), now.parse::<u64>().unwrap());
     let offset = json!({"file": from.file, "pos": map.unwrap()[1], "server_id": id, "ts_sec": now});

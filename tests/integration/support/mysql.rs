@@ -5,10 +5,11 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, OptsBuilder, Row, Value};
+use mysql_async::{Conn, Error, OptsBuilder, Row, Value};
 use tokio::runtime::{Builder, Runtime};
 
 use super::stack::{Instance, stack};
+use super::wait_for;
 
 /// A statement may load gigabytes; one that takes longer than this is stuck.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(600);
@@ -113,15 +114,31 @@ impl Mysql {
         self.control("start");
     }
 
+    /// The rows of `SHOW BINLOG EVENTS` from a place to the end of its file.
+    pub(crate) fn events_from(&self, from: &Position) -> Vec<Vec<String>> {
+        const ER_ERROR_WHEN_EXECUTING_COMMAND: u16 = 1220;
+        let query = format!("SHOW BINLOG EVENTS IN '{}' FROM {}", from.file, from.offset);
+        let mut session = self.session();
+        // The statement fails while another session has written half of the file's last event.
+        wait_for(&format!("a whole answer to {query}"), || match session.try_rows(&query) {
+            Err(Error::Server(error)) if error.code == ER_ERROR_WHEN_EXECUTING_COMMAND => None,
+            answer => Some(answer.unwrap()),
+        })
+    }
+
+    pub(crate) fn events_in(&self, file: &str) -> Vec<Vec<String>> {
+        self.events_from(&Position { file: file.to_owned(), offset: 4 })
+    }
+
     /// The text of every statement that the binlog holds between two places.
     pub(super) fn statements_between(&self, from: &Position, to: &Position) -> Vec<String> {
-        let mut session = self.session();
-        let files = session.rows("SHOW BINARY LOGS").into_iter().map(|mut row| row.remove(0));
+        let files = self.rows("SHOW BINARY LOGS").into_iter().map(|mut row| row.remove(0));
         let mut statements = Vec::new();
         for file in files.skip_while(|file| *file != from.file) {
-            let start = if file == from.file { from.offset } else { 4 };
+            let events =
+                if file == from.file { self.events_from(from) } else { self.events_in(&file) };
             let end = if file == to.file { to.offset } else { u64::MAX };
-            for mut event in session.rows(&format!("SHOW BINLOG EVENTS IN '{file}' FROM {start}")) {
+            for mut event in events {
                 if event[2].starts_with("Query") && event[1].parse::<u64>().unwrap() < end {
                     statements.push(event.remove(5));
                 }

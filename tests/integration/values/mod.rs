@@ -73,8 +73,7 @@ impl Trial {
 
     /// Guards against a server that ignores the setting which a test is about.
     fn assert_logged(&self, event_type: &str) {
-        let events =
-            self.mysql.rows(&format!("SHOW BINLOG EVENTS IN '{}'", self.mysql.position().file));
+        let events = self.mysql.events_in(&self.mysql.position().file);
         assert!(events.iter().any(|event| event[2] == event_type), "no {event_type} was logged");
     }
 }
