@@ -207,8 +207,14 @@ pub(crate) enum SourceQuestion {
     MissingAfter(Vec<TableName>, Place, Reply<(Vec<TableName>, Vec<TableName>)>),
     /// Whether DDL after the transaction at the place has touched the table.
     ChangesAfter(TableName, Place, Reply<bool>),
-    /// Whether the table is sure to have had no trigger since the place.
+    /// Whether the name is sure to have been a plain table without a trigger since the place.
     LacksTriggers(TableName, Place, Reply<bool>),
+    /// The databases that the statement at the place can have written, given the names that it may
+    /// use for databases. `None` is any.
+    Reach(Vec<String>, Place, Reply<Option<Vec<String>>>),
+    /// Those of the databases that the process's pipelines capture, and how many tables each
+    /// pipeline may keep of databases that it does not.
+    Allowance(BTreeSet<String>, Reply<(BTreeSet<String>, usize)>),
     /// `None` if the server does not tell.
     Exists(TableName, Reply<Option<bool>>),
     /// Those of the tables that are seen to have a row. It waits for no connection.

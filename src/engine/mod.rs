@@ -34,6 +34,7 @@ mod live_definitions;
 mod lost_topics;
 mod merges;
 mod notices;
+mod other_databases;
 pub(crate) mod pacing;
 mod pause;
 mod plans;

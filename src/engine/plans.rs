@@ -19,6 +19,7 @@ use super::stand_ins::StandIns;
 use super::topic_names::TopicNames;
 use super::topics::{OpenTopics, schema_ids, stays_compacted};
 use super::transforms;
+use super::writes::Reaches;
 use crate::binlog::{self, DecodeError, Interest, Mismatch, RowDecoder, TableMap};
 use crate::config::Pipeline;
 use crate::format::Schema;
@@ -63,8 +64,7 @@ pub(super) struct Plans<'a> {
     pub interest: Rc<Interest>,
     /// Folded. Their own foreign keys are not known, so a cascade may come to them from any table.
     pub unknown_parents: BTreeSet<TableName>,
-    /// What the server has said of tables that statements write to, since the last DDL or grant.
-    pub lacks_triggers: HashMap<TableName, bool>,
+    pub reaches: Reaches,
     /// The live definitions that snapshots have found at the stream's place, and the catalog lacks.
     pub described: Vec<Arc<Table>>,
     /// Each definition that was adopted and is yet to be judged, after the one that it replaced.
@@ -83,7 +83,7 @@ impl<'a> Plans<'a> {
         catalog: Catalog,
         hidden: Stored,
     ) -> Self {
-        let (charsets, stand_ins, topic_names, interest, unknown_parents, lacks_triggers, by_map) =
+        let (charsets, stand_ins, topic_names, interest, unknown_parents, reaches, by_map) =
             Default::default();
         let hiding = Hiding::new(&cx.config().columns, hidden);
         let (described, adopted) = Default::default();
@@ -97,7 +97,7 @@ impl<'a> Plans<'a> {
             topic_names,
             interest,
             unknown_parents,
-            lacks_triggers,
+            reaches,
             described,
             adopted,
             hiding_tables: OnceCell::new(),
@@ -242,7 +242,7 @@ impl<'a> Plans<'a> {
     /// To be called when the catalog has changed.
     pub(super) fn forget(&mut self) {
         self.by_map.clear();
-        self.lacks_triggers.clear();
+        self.reaches = Reaches::default();
         self.hiding_tables.take();
         self.interest = Rc::default();
     }

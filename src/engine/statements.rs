@@ -16,8 +16,8 @@ use super::notices::Notices;
 use super::plans::Plans;
 use super::publishing::Publishing;
 use super::snapshot::Snapshots;
-use super::writes::{self, Write};
-use super::{ddl_warnings, labels, schema_changes};
+use super::writes::{self, Reaches, Write};
+use super::{ddl_warnings, labels, other_databases, schema_changes};
 use crate::binlog::HeldEvent;
 use crate::format::{self, Provenance, SourceBlock};
 use crate::model::{
@@ -90,7 +90,7 @@ impl Statements<'_, '_> {
                 }
             }
             Statement::Other | Statement::DropTrigger => {
-                self.plans.lacks_triggers.clear();
+                self.plans.reaches = Reaches::default();
                 self.snapshots.discovery.expect_grants();
                 Ok(())
             }
@@ -113,7 +113,8 @@ impl Statements<'_, '_> {
         is_undone: bool,
     ) -> Write {
         let sources = schema::sources(text, session).map(|names| self.without(temporary, names));
-        Write { targets, sources, databases: databases.clone(), is_undone }
+        let qualifiers = schema::qualifiers(text, session);
+        Write { targets, sources, qualifiers, databases: databases.clone(), is_undone }
     }
 
     fn without(&self, folded: &BTreeSet<TableName>, mut names: Vec<TableName>) -> Vec<TableName> {
@@ -135,6 +136,7 @@ impl Statements<'_, '_> {
             let (gone, doubtful) = cx.source(asked).await?;
             ddl = Ddl::failed_drop(gone, doubtful);
         }
+        other_databases::look_up_original(&ddl, place, plans).await?;
         let before = Before::of(&ddl, plans);
         let effects = plans.catalog.apply(&ddl, session);
         let moves = plans.catalog.moves.clone();
@@ -146,6 +148,7 @@ impl Statements<'_, '_> {
             && snapshots.discovery.doubts_creation(effects.first(), event.timestamp, plans).await?;
         snapshots.follow(&effects[usize::from(is_doubtful)..], plans);
         DdlMarks { snapshots, plans, before, effects: &effects, moves: &moves }.mark().await?;
+        other_databases::follow((&ddl, &effects), place, plans, snapshots).await?;
         self.release_topics(&effects);
         let mut changes = Vec::new();
         if cx.config().records.schema_changes {

@@ -3,6 +3,10 @@
 //! Triggers, views and stored functions can take such a write anywhere, and the account may not see
 //! them. So it counts as a write to every table that cannot be ruled out.
 
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
 use super::action::SourceQuestion;
 use super::faults::skippable;
 use super::plans::Plans;
@@ -12,17 +16,36 @@ use crate::config::SYSTEM_SCHEMAS;
 use crate::model::{Fault, Place, RepairCause, TableName, Unlogged, Warning};
 
 const LOG_ROWS: &str = "set binlog_format = ROW in the session that wrote it";
+/// Every pipeline sees the statements of all databases.
+const MOST_REMEMBERED: usize = 256;
 
 /// None of its tables is a temporary one.
+#[derive(Default)]
 pub(super) struct Write {
     /// The tables or views that it names to be written.
     pub targets: Vec<TableName>,
     /// Those that it selects from. `None` if it may call a stored function.
     pub sources: Option<Vec<TableName>>,
+    /// The names that it may use for databases.
+    pub qualifiers: Vec<String>,
     /// Of all that it has opened, where the server lists them.
     pub databases: Option<Vec<String>>,
     /// It was rolled back, as far as its tables can be.
     pub is_undone: bool,
+}
+
+/// What the server has said of where statements lead, since the last DDL or grant.
+#[derive(Default)]
+pub(super) struct Reaches {
+    lacks_triggers: HashMap<TableName, bool>,
+    by_qualifiers: HashMap<Vec<String>, Option<Vec<String>>>,
+}
+
+/// How far a write can have got, apart from its cascades.
+enum Reach {
+    Targets,
+    Databases(Vec<String>),
+    Any,
 }
 
 impl Write {
@@ -32,75 +55,101 @@ impl Write {
         snapshots: &mut Snapshots<'_>,
         plans: &mut Plans<'_>,
     ) -> Result<(), Fault> {
-        let is_confined = self.is_confined(place, plans).await?;
-        let (catalog, mut reached) = (&plans.catalog, self.targets.clone());
-        match &self.databases {
-            _ if is_confined => {}
-            Some(databases) => {
-                reached.extend(databases.iter().flat_map(|it| catalog.tables_in(it)))
-            }
-            None if self.is_undone => {
-                reached.extend(catalog.tables().map(|(name, _)| name.clone()))
-            }
-            None => snapshots.mark_all_stale(RepairCause::Statement, Unlogged::Inserts, plans),
+        let logged = self.databases.clone().map(Reach::Databases);
+        if logged.as_ref().is_some_and(|reach| self.reached(reach, plans).is_empty()) {
+            return Ok(());
         }
-        if self.is_undone {
-            reached.retain(|name| plans.known(name).is_none_or(|table| !table.can_roll_back()));
+        let reach = match (self.is_confined(place, plans).await?, logged) {
+            (true, _) => Reach::Targets,
+            (false, Some(logged)) => logged,
+            (false, None) => self.asked_reach(place, plans).await?,
+        };
+        let (reached, is_any) = (self.reached(&reach, plans), matches!(reach, Reach::Any));
+        if is_any && !self.is_undone {
+            snapshots.mark_all_stale(RepairCause::Statement, Unlogged::Inserts, plans);
         }
         reached.iter().for_each(|name| snapshots.mark_written(name, RepairCause::Statement, plans));
-        let matters = |name| {
-            plans.is_captured(name)
-                || !(catalog.children_of(name).is_empty()
-                    && catalog.sharing_rows_with(name).is_empty())
-        };
-        if !is_confined && self.databases.is_none() || reached.iter().any(matters) {
-            self.warn(is_confined, plans);
+        if is_any || !reached.is_empty() {
+            self.warn(&reach, plans);
         }
         Ok(())
+    }
+
+    /// Those that are captured, or may lead to one that is. Without what marking all covers.
+    fn reached(&self, reach: &Reach, plans: &Plans<'_>) -> Vec<TableName> {
+        let (catalog, mut reached) = (&plans.catalog, self.targets.clone());
+        match reach {
+            Reach::Databases(names) => {
+                reached.extend(names.iter().flat_map(|it| catalog.tables_in(it)))
+            }
+            Reach::Any if self.is_undone => {
+                reached.extend(catalog.tables().map(|(name, _)| name.clone()))
+            }
+            Reach::Any | Reach::Targets => {}
+        }
+        // The server lists no databases for a write that can cascade.
+        if self.databases.is_none() {
+            reached.extend(plans.unknown_parents.iter().cloned());
+        }
+        reached.retain(|name| {
+            let is_undone =
+                self.is_undone && plans.known(name).is_some_and(|it| it.can_roll_back());
+            let matters = plans.is_captured(name)
+                || !(catalog.children_of(name).is_empty()
+                    && catalog.sharing_rows_with(name).is_empty());
+            matters && !is_undone
+        });
+        reached
     }
 
     /// Whether it can have changed only its targets, and what cascades from them.
     async fn is_confined(&self, place: &Place, plans: &mut Plans<'_>) -> Result<bool, Fault> {
         let Some(sources) = &self.sources else { return Ok(false) };
         // The catalog has no views. A system schema has no triggers, and its views only read.
-        let is_table = |name| plans.known(name).is_some() || is_in_system_schema(name);
-        if !sources.iter().chain(&self.targets).all(is_table) {
-            return Ok(false);
-        }
-        for target in self.targets.iter().filter(|name| !is_in_system_schema(name)) {
-            let name = plans.known(target).map_or(target, |table| &table.name).clone();
-            if !plans.lacks_triggers.contains_key(&name) {
-                let asked =
-                    |reply| SourceQuestion::LacksTriggers(name.clone(), place.clone(), reply);
-                let lacks_triggers = plans.cx.source(asked).await?;
-                plans.lacks_triggers.insert(name.clone(), lacks_triggers);
-            }
-            if plans.lacks_triggers.get(&name) != Some(&true) {
+        let unknown = Vec::from_iter(sources.iter().filter(|name| plans.known(name).is_none()));
+        for name in self.targets.iter().chain(unknown).filter(|name| !is_in_system_schema(name)) {
+            let name = plans.known(name).map_or(name, |table| &table.name).clone();
+            let asked = |reply| SourceQuestion::LacksTriggers(name.clone(), place.clone(), reply);
+            let (cx, known) = (plans.cx, &mut plans.reaches.lacks_triggers);
+            if !remembered(known, &name, cx.source(asked)).await? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    fn warn(&self, is_confined: bool, plans: &Plans<'_>) {
+    async fn asked_reach(&self, place: &Place, plans: &mut Plans<'_>) -> Result<Reach, Fault> {
+        let asked = |reply| SourceQuestion::Reach(self.qualifiers.clone(), place.clone(), reply);
+        let (cx, known) = (plans.cx, &mut plans.reaches.by_qualifiers);
+        let databases = remembered(known, &self.qualifiers, cx.source(asked)).await?;
+        Ok(databases.map_or(Reach::Any, Reach::Databases))
+    }
+
+    fn warn(&self, reach: &Reach, plans: &Plans<'_>) {
         let targets = match &self.targets[..] {
             [] => "tables that it does not name".to_owned(),
             names => Vec::from_iter(names.iter().map(TableName::to_string)).join(", "),
         };
-        let reach = match &self.databases {
-            _ if is_confined => String::new(),
-            Some(names) => format!(", which may be any in {},", names.join(", ")),
-            None => ", which may be any,".to_owned(),
+        let extent = match reach {
+            Reach::Targets => String::new(),
+            Reach::Databases(names) => format!(", which may be any in {},", names.join(", ")),
+            Reach::Any => ", which may be any,".to_owned(),
         };
         let what = format!(
-            "{}. The tables that it can have reached{reach} are repaired",
+            "{}. The tables that it can have reached{extent} are repaired",
             lacks_rows(&targets)
         );
-        let fix = match is_confined || self.sources.is_none() {
-            true => LOG_ROWS.to_owned(),
-            false => format!(
-                "{LOG_ROWS}. If it has to log statements, as pt-heartbeat does, grant the account \
-                 TRIGGER on what it writes, so that binwake can see that no trigger takes it further"
+        let grant = match reach {
+            Reach::Any => "TRIGGER and SHOW VIEW on *.*, so that binwake can see where it leads",
+            Reach::Databases(_) if self.sources.is_some() => {
+                "TRIGGER on what it writes, so that binwake can see that no trigger takes it further"
+            }
+            _ => "",
+        };
+        let fix = match grant {
+            "" => LOG_ROWS.to_owned(),
+            _ => format!(
+                "{LOG_ROWS}. If it has to log statements, as pt-heartbeat does, grant the account {grant}"
             ),
         };
         plans.cx.warn(Warning::StatementFormat, targets, 1, Fault::refused(what, fix));
@@ -110,8 +159,23 @@ impl Write {
 /// For the table of a `CREATE TABLE ... SELECT`, which has no triggers yet.
 pub(super) fn mark_filled(table: &TableName, snapshots: &mut Snapshots<'_>, plans: &Plans<'_>) {
     snapshots.mark_written(table, RepairCause::Statement, plans);
-    let targets = vec![table.clone()];
-    Write { targets, sources: None, databases: None, is_undone: false }.warn(true, plans);
+    let write = Write { targets: vec![table.clone()], ..Write::default() };
+    if plans.is_captured(table) {
+        write.warn(&Reach::Targets, plans);
+    }
+}
+
+async fn remembered<Q: Clone + Eq + Hash, A: Clone>(
+    known: &mut HashMap<Q, A>,
+    question: &Q,
+    ask: impl Future<Output = Result<A, Fault>>,
+) -> Result<A, Fault> {
+    if let Some(answer) = known.get(question) {
+        return Ok(answer.clone());
+    } else if known.len() >= MOST_REMEMBERED {
+        known.clear();
+    }
+    ask.await.inspect(|answer| _ = known.insert(question.clone(), answer.clone()))
 }
 
 fn is_in_system_schema(name: &TableName) -> bool {

@@ -137,7 +137,7 @@ impl<'a> Hiding<'a> {
         changed.map(|name| (name.clone(), self.stored.histories.get(&name).cloned())).collect()
     }
 
-    fn is_unused(&self) -> bool {
+    pub(crate) fn is_unused(&self) -> bool {
         !self.rules.hides_anything() && self.stored.histories.is_empty()
     }
 

@@ -6,15 +6,14 @@
 //! again inside a transaction, whose shared lock holds off its DDL for that moment.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mysql_async::Row;
 
-use super::Inspector;
 use super::connection::Locks;
 use super::continuity::landmark_at;
 use super::definition::UNOPENED;
 use super::errors::NOT_READABLE;
+use super::{Inspector, allowance};
 use crate::config::{SYSTEM_SCHEMAS, TableFilter};
 use crate::model::{Fault, Place, Position, Symptom, TableName, quote_identifier};
 use crate::schema::{Catalog, Entry};
@@ -22,19 +21,10 @@ use crate::schema::{Catalog, Entry};
 /// Tables outside the captured databases matter when one is renamed or copied into them. So many
 /// are read for that case; any other is looked up if it comes to that.
 const BYSTANDERS: usize = 1000;
-/// Each pipeline keeps its own, so those of one process have this many among them.
-const BYSTANDERS_IN_A_PROCESS: usize = 10_000;
 /// So many are listed in one round trip.
 const DATABASES_AT_ONCE: usize = 200;
 /// After so many readings, what DDL keeps changing is left unknown.
 const READINGS: usize = 5;
-
-static PIPELINES: AtomicUsize = AtomicUsize::new(1);
-
-/// Tells how many pipelines this process has.
-pub(crate) fn share_catalogs_among(pipelines: usize) {
-    PIPELINES.store(pipelines.max(1), Ordering::Relaxed);
-}
 
 impl Inspector {
     /// The catalog, and a position at the end of the log for which it holds.
@@ -97,7 +87,8 @@ impl Inspector {
             names.extend(tables.into_iter().flatten());
         }
         self.read_tables(std::mem::take(&mut names), filter, &mut catalog).await?;
-        let mut room = BYSTANDERS.min(BYSTANDERS_IN_A_PROCESS / PIPELINES.load(Ordering::Relaxed));
+        // The other half is for the tables that are created later.
+        let mut room = BYSTANDERS.min(allowance() / 2);
         databases.retain(|(name, _)| !SYSTEM_SCHEMAS.contains(&name.as_str()));
         databases.truncate(room);
         for some in databases.chunks(DATABASES_AT_ONCE) {

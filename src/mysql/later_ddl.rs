@@ -7,7 +7,7 @@ use super::spool::{SpoolSettings, blocks};
 use super::{Inspector, Log, LogStep, Reading, Server};
 use crate::binlog::{Ending, HeldEvent, Transaction, kind};
 use crate::model::{Evidence, Fault, Place, Position, Prepared, Symptom, TableName};
-use crate::schema::Statement;
+use crate::schema::{Logged, Statement};
 
 /// Where DDL last touched each name, in a stretch of the log. Names are folded.
 pub(crate) struct LaterDdl {
@@ -19,7 +19,11 @@ pub(crate) struct LaterDdl {
     redefined_tables: HashSet<TableName>,
     /// The same of `databases`, each with whether the first such statement created it.
     redefined_databases: HashMap<String, bool>,
+    /// Those of `tables` that may have been dropped or renamed, and their triggers with them.
+    vacated: HashMap<TableName, Place>,
+    last_database_drop: Option<Place>,
     last_trigger_drop: Option<Place>,
+    last_program_drop: Option<Place>,
 }
 
 impl LaterDdl {
@@ -37,6 +41,19 @@ impl LaterDdl {
     /// The statement does not say which table the trigger was on.
     pub(super) fn drops_trigger(&self, place: &Place) -> bool {
         self.last_trigger_drop.as_ref().is_some_and(|last| !last.is_before(place))
+    }
+
+    /// Whether a trigger, a view or a stored routine may have been dropped or replaced.
+    pub(super) fn drops_program(&self, place: &Place) -> bool {
+        self.last_program_drop.as_ref().is_some_and(|last| !last.is_before(place))
+    }
+
+    pub(super) fn drops_database(&self, place: &Place) -> bool {
+        self.last_database_drop.as_ref().is_some_and(|last| !last.is_before(place))
+    }
+
+    pub(super) fn vacated(&self, place: &Place) -> impl Iterator<Item = &TableName> {
+        self.vacated.iter().filter(|(_, last)| !last.is_before(place)).map(|(name, _)| name)
     }
 
     pub(super) fn tables(&self) -> impl Iterator<Item = &TableName> {
@@ -102,7 +119,10 @@ impl Inspector {
             databases: HashMap::new(),
             redefined_tables: HashSet::new(),
             redefined_databases: HashMap::new(),
+            vacated: HashMap::new(),
+            last_database_drop: None,
             last_trigger_drop: None,
+            last_program_drop: None,
         });
         if found.until.is_before(end) {
             // With the stream's, two connections must be enough.
@@ -138,7 +158,12 @@ impl Inspector {
             if !kind::is_statement(event.kind) {
                 continue;
             }
-            let statement = self.understand(transaction, &event).await?.statement;
+            let Logged { statement, text, .. } = self.understand(transaction, &event).await?;
+            if matches!(statement, Statement::Other | Statement::DropTrigger)
+                && may_drop_program(&text)
+            {
+                found.last_program_drop = Some(transaction.start.clone());
+            }
             if statement == Statement::DropTrigger {
                 found.last_trigger_drop = Some(transaction.start.clone());
             } else if let Statement::Ddl(ddl) = statement {
@@ -146,12 +171,18 @@ impl Inspector {
                 let redefines = !ddl.keeps_what_exists();
                 for name in tables.into_iter().map(|name| dialect.fold(name)) {
                     found.redefined_tables.extend(redefines.then(|| name.clone()));
+                    if !ddl.keeps_names() {
+                        found.vacated.insert(name.clone(), transaction.start.clone());
+                    }
                     found.tables.insert(name, transaction.start.clone());
                 }
                 for name in databases.iter().map(|name| dialect.fold_database(name)) {
                     if redefines {
                         let first = found.redefined_databases.entry(name.clone());
                         first.or_insert(ddl.needs_vacant_name());
+                    }
+                    if !ddl.keeps_names() {
+                        found.last_database_drop = Some(transaction.start.clone());
                     }
                     found.databases.insert(name, transaction.start.clone());
                 }
@@ -200,6 +231,16 @@ impl Inspector {
         }
         Ok(None)
     }
+}
+
+/// Takes a statement that is about no table.
+fn may_drop_program(text: &str) -> bool {
+    let has_any = |wanted: &[&str]| {
+        let mut words = text.split(|it: char| !it.is_ascii_alphabetic());
+        words.any(|word| wanted.iter().any(|it| it.eq_ignore_ascii_case(word)))
+    };
+    has_any(&["DROP", "ALTER", "REPLACE"])
+        && has_any(&["TRIGGER", "VIEW", "FUNCTION", "PROCEDURE", "PACKAGE"])
 }
 
 pub(super) async fn open_aside(

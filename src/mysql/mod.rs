@@ -5,6 +5,7 @@
 //! else reading them needs. `shared` lets the pipelines of a process do both on a few connections.
 
 mod access;
+mod allowance;
 mod assembler;
 mod catalog;
 mod connection;
@@ -30,6 +31,7 @@ mod log;
 mod payload;
 mod preflight;
 mod probes;
+mod reach;
 mod replication;
 mod scan;
 mod server;
@@ -42,7 +44,7 @@ mod triggers;
 mod visibility;
 mod warnings;
 
-pub(crate) use catalog::share_catalogs_among;
+pub(crate) use allowance::{allowance, share_catalogs_among};
 pub(crate) use connection::{Connection, Endpoint};
 pub(crate) use connection_limit::ConnectionRole;
 pub(crate) use continuity::continue_from;

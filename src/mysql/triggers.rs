@@ -1,14 +1,17 @@
-//! Proves that a table had no trigger. The server hides triggers from an account without the
+//! Proves that a name was a table with no trigger. The server hides triggers from an account without the
 //! privilege `TRIGGER`, so seeing none is not enough.
 
 use super::Inspector;
 use super::connection::Locks;
-use super::sql::literal;
+use super::sql::{literal, rows_about};
 use crate::model::{Fault, Place, TableName};
 
-const IS_OUR_GRANT: &str = "PRIVILEGE_TYPE = 'TRIGGER' AND CAST(GRANTEE AS BINARY) = \
+const IS_OUR_GRANT: &str = "CAST(GRANTEE AS BINARY) = \
     CAST(CONCAT(QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', 1)), '@', \
     QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', -1))) AS BINARY)";
+
+/// A view or a MERGE table takes a write elsewhere.
+const IS_PLAIN: &str = "TABLE_TYPE <> 'VIEW' AND ENGINE NOT LIKE 'MRG%'";
 
 impl Inspector {
     /// Whether it is sure to have had none from the transaction at `place` until now.
@@ -24,12 +27,21 @@ impl Inspector {
             "information_schema.TRIGGERS \
              WHERE EVENT_OBJECT_SCHEMA = {database} AND EVENT_OBJECT_TABLE = {table}"
         );
-        if !self.sees_triggers(name).await? || self.has_rows(&triggers).await? != Some(false) {
+        let plain = format!("{} AND {IS_PLAIN}", rows_about(name, "TABLES"));
+        if !self.sees_triggers(name).await?
+            || self.has_rows(&triggers).await? != Some(false)
+            || self.has_rows(&plain).await? != Some(true)
+        {
             return Ok(false);
         }
         let folded = self.server.dialect().fold(name.clone());
         let later = self.ddl_from(place).await?;
-        Ok(!later.changes_table(&folded, place) && !later.drops_trigger(place))
+        let may_have_been_a_view =
+            later.changes_table(&folded, place) && later.drops_program(place);
+        Ok(!(may_have_been_a_view
+            || later.drops_trigger(place)
+            || later.changes_database(&folded.database, place)
+            || later.vacated(place).any(|name| *name == folded)))
     }
 
     /// A grant through a role or a wildcard does not count.
@@ -38,19 +50,22 @@ impl Inspector {
         let on_database =
             format!(r"REPLACE(TABLE_SCHEMA, '\\_', '_') = CAST({database} AS BINARY)");
         let on_table = format!("{on_database} AND TABLE_NAME = CAST({table} AS BINARY)");
-        let is_global_whole = self.server.variable(&["partial_revokes"]) != Some("ON");
-        let views = [
-            format!("SCHEMA_PRIVILEGES WHERE {on_database}"),
-            format!("TABLE_PRIVILEGES WHERE {on_table}"),
-            format!("USER_PRIVILEGES WHERE {is_global_whole}"),
-        ];
-        for view in views {
-            let grants = format!("information_schema.{view} AND {IS_OUR_GRANT}");
-            if self.has_rows(&grants).await? == Some(true) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(self.has_grant("TRIGGER", &format!("SCHEMA_PRIVILEGES WHERE {on_database}")).await?
+            || self.has_grant("TRIGGER", &format!("TABLE_PRIVILEGES WHERE {on_table}")).await?
+            || self.has_global("TRIGGER").await?)
+    }
+
+    /// Whether the account itself has the privilege on every database.
+    pub(super) async fn has_global(&mut self, privilege: &str) -> Result<bool, Fault> {
+        let is_whole = self.server.variable(&["partial_revokes"]) != Some("ON");
+        self.has_grant(privilege, &format!("USER_PRIVILEGES WHERE {is_whole}")).await
+    }
+
+    async fn has_grant(&mut self, privilege: &str, among: &str) -> Result<bool, Fault> {
+        let grants = format!(
+            "information_schema.{among} AND PRIVILEGE_TYPE = '{privilege}' AND {IS_OUR_GRANT}"
+        );
+        Ok(self.has_rows(&grants).await? == Some(true))
     }
 
     /// `None` if the server does not answer that.

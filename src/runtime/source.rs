@@ -10,7 +10,7 @@ use crate::config::Pipeline;
 use crate::engine::{Answer, ServerInfo, SourceQuestion};
 use crate::metrics::Metrics;
 use crate::model::{Fault, Place, Position, Symptom};
-use crate::mysql::{Feed, Inspector, Peer, Reading, Scanner, Server, SpoolSettings};
+use crate::mysql::{Feed, Inspector, Peer, Reading, Scanner, Server, SpoolSettings, allowance};
 
 const RETENTION_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -100,7 +100,17 @@ impl<'a> MysqlSource<'a> {
                 reply.with(mysql.changes_after(&name, &place).await)
             }
             LacksTriggers(name, place, reply) => {
-                reply.with(mysql.lacks_triggers(&name, &place).await)
+                let answers = self.log.as_ref().and_then(Feed::answers).unwrap_or_default();
+                let ask = Box::pin(self.inspector().lacks_triggers(&name, &place));
+                reply.with(answers.lacks_triggers.get_or_ask((&name, &place), ask).await)
+            }
+            Reach(names, place, reply) => {
+                let answers = self.log.as_ref().and_then(Feed::answers).unwrap_or_default();
+                let ask = Box::pin(self.inspector().reach(&names, &place));
+                reply.with(answers.reach.get_or_ask((&names, &place), ask).await)
+            }
+            Allowance(databases, reply) => {
+                reply.with(Ok((mysql.server.captured_among(databases), allowance())))
             }
             WithRows(names, reply) => reply.with(mysql.with_rows(names).await),
             WrittenFrom(place, reply) => reply.with(mysql.written_from(&place).await),

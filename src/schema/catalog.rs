@@ -130,9 +130,13 @@ impl Catalog {
     }
 
     /// Names and default character sets.
-    #[cfg(all(test, feature = "server-tests"))]
     pub(crate) fn databases(&self) -> impl Iterator<Item = (&str, &str)> {
         self.databases.now.iter().map(|(name, charset)| (name.as_str(), charset.as_str()))
+    }
+
+    /// How many tables and databases it has.
+    pub(crate) fn size(&self) -> usize {
+        self.tables.now.len() + self.databases.now.len()
     }
 
     /// What differs since the last call.

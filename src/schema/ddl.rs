@@ -111,6 +111,36 @@ impl Ddl {
         (tables, vec![])
     }
 
+    /// The new table of a `CREATE TABLE ... LIKE`, and its original.
+    pub(crate) fn copy(&self) -> Option<(&TableName, &TableName)> {
+        match &self.0 {
+            DdlKind::Create { name, body: Content::Like(original), .. } => Some((name, original)),
+            _ => None,
+        }
+    }
+
+    /// Those that it gives a MERGE table.
+    pub(crate) fn parts(&self) -> &[TableName] {
+        self.edits().and_then(|edits| edits.union.as_deref()).unwrap_or_default()
+    }
+
+    /// Whether each table or database that it touches is still there afterwards, under its name.
+    pub(crate) fn keeps_names(&self) -> bool {
+        match &self.0 {
+            DdlKind::Alter(alter) => alter.new_name.is_none() && alter.partner.is_none(),
+            DdlKind::AlterDatabase { .. } => true,
+            _ => self.existing().is_some_and(|existing| existing != Existing::Replaced),
+        }
+    }
+
+    fn edits(&self) -> Option<&Edits> {
+        match &self.0 {
+            DdlKind::Create { body: Content::Defined(edits), .. } => Some(edits),
+            DdlKind::Alter(alter) => Some(&alter.edits),
+            _ => None,
+        }
+    }
+
     /// Whether it creates a table, and the log may have the query that fills it.
     pub(crate) fn may_have_query(&self) -> bool {
         matches!(self.0, DdlKind::Create { body: Content::Query, .. } | DdlKind::CreateTemporary(_))
@@ -200,11 +230,7 @@ impl Ddl {
 
     /// The texts of the defaults that may be times, and so depend on a time zone.
     pub(crate) fn possible_moments(&self) -> BTreeSet<&str> {
-        let edits = match &self.0 {
-            DdlKind::Create { body: Content::Defined(edits), .. } => &**edits,
-            DdlKind::Alter(alter) => &alter.edits,
-            _ => return BTreeSet::new(),
-        };
+        let Some(edits) = self.edits() else { return BTreeSet::new() };
         let specs = edits.columns.iter().map(|edit| &edit.spec).filter(|spec| {
             matches!(spec.column.kind, ColumnType::Timestamp { .. } | ColumnType::DateTime { .. })
         });

@@ -18,6 +18,7 @@ mod lineage;
 mod live;
 mod moves;
 mod parse;
+mod qualifiers;
 mod selection;
 mod session;
 #[cfg(test)]
@@ -32,6 +33,7 @@ pub(crate) use effect::{Effect, RowChange};
 pub(crate) use lineage::{Era, Lineage};
 pub(crate) use moves::Move;
 pub(crate) use parse::{Logged, Statement, parse, sources};
+pub(crate) use qualifiers::qualifiers;
 pub(crate) use selection::{check_signalled, check_signalled_columns, selection};
 pub(crate) use session::{Dialect, Moment, Session};
 

@@ -150,6 +150,7 @@ impl Source {
             SourceQuestion::LacksTriggers(.., reply) => {
                 reply.with(self.ask(|_| !world.dice.one_in(4)).await)
             }
+            SourceQuestion::Reach(.., reply) => reply.with(self.ask(|_| None).await),
             SourceQuestion::Exists(name, reply) => {
                 reply.with(self.ask(|mysql| Some(mysql.table(&name).is_some())).await)
             }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::answers::Answers;
 use super::subscriber::{Beside, Subscriber};
 use super::{Borrower, Peer, Peers};
 use crate::binlog::{Cursor, Interest, Run, RunEnd, Transaction};
@@ -81,6 +82,14 @@ impl Feed {
         match &self.source {
             Source::Own(log) => log.cursor(),
             Source::Shared(subscriber) => subscriber.inbox.cursor.clone(),
+        }
+    }
+
+    /// Those that it has in common with other pipelines.
+    pub(crate) fn answers(&self) -> Option<Arc<Answers>> {
+        match &self.source {
+            Source::Own(_) => None,
+            Source::Shared(subscriber) => Some(Arc::clone(&subscriber.log.answers)),
         }
     }
 

@@ -5,6 +5,7 @@
 //! reader, by the rule in `progress`. `locks` shows the server who is running, and `pool` lends the
 //! connections for questions.
 
+mod answers;
 mod feed;
 mod inbox;
 mod locks;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
+use super::answers::Answers;
 use super::locks::Locks;
 use super::narrowing::narrow;
 use super::subscriptions::{Limits, Opening, ReaderId, Subscriptions};
@@ -28,13 +29,14 @@ pub(super) struct SharedLog {
     pub server: Server,
     pub spool: SpoolSettings,
     pub locks: Locks,
+    pub answers: Arc<Answers>,
     subscriptions: Mutex<Subscriptions>,
 }
 
 impl SharedLog {
     pub(super) fn new(server: &Server, spool: SpoolSettings) -> Result<Self, Fault> {
         let (locks, subscriptions) = (Locks::on(server)?, Subscriptions::new(LIMITS).into());
-        Ok(Self { server: server.clone(), spool, locks, subscriptions })
+        Ok(Self { server: server.clone(), spool, locks, answers: Arc::default(), subscriptions })
     }
 
     /// Afterwards it opens the readers that are needed.

@@ -51,7 +51,7 @@ impl<T> Drop for Beside<T> {
 type Task = (Place, Vec<Spelling>);
 
 pub(super) struct Subscriber {
-    log: Arc<SharedLog>,
+    pub log: Arc<SharedLog>,
     pub inbox: Inbox,
     /// With what its scope has beyond the filter.
     id: Option<(SubscriberId, Arc<Related>)>,

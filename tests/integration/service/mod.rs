@@ -8,6 +8,7 @@ mod shared_binlog;
 mod staleness;
 mod status;
 mod supervision;
+mod tenants;
 
 use std::process::Command;
 
