@@ -13,7 +13,7 @@ use super::live_definitions::LiveDefinitions;
 use super::pacing::{BatchEnd, Traffic};
 use super::prepared::PreparedTransactions;
 use super::publisher::Publisher;
-use super::read_ahead::{ReadAhead, size_of_run};
+use super::read_ahead::ReadAhead;
 use super::settings::Ended;
 use super::snapshot::Indexing;
 use super::{adoption, pacing, pause, schema_changes, snapshot};
@@ -38,7 +38,7 @@ pub(super) struct Stream<'a> {
     prepared: PreparedTransactions<'a>,
     definitions: LiveDefinitions<'a>,
     catching_up: CatchingUp,
-    unpublished: ReadAhead,
+    unpublished: ReadAhead<'a>,
     idle_position: IdlePosition,
     /// When a reader that cannot wait found the end of the log, until it looks again.
     at_end_since: Option<Duration>,
@@ -51,8 +51,6 @@ pub(super) struct Stream<'a> {
     /// An attempt's first heartbeat comes after a whole interval. Sooner, it would make each of a
     /// series of failed attempts look like progress.
     last_heartbeat: Option<Duration>,
-    /// As of when records were last due.
-    is_behind: bool,
     /// Both servers answered and there was nothing to do.
     pub was_idle: bool,
     /// The start of the transaction that is being read.
@@ -75,7 +73,7 @@ impl<'a> Stream<'a> {
             prepared,
             definitions,
             catching_up: CatchingUp::new(target),
-            unpublished: ReadAhead::default(),
+            unpublished: ReadAhead::new(cx),
             idle_position: IdlePosition::new(&cx.settings),
             at_end_since: None,
             began: now,
@@ -85,7 +83,6 @@ impl<'a> Stream<'a> {
             last_role_check: now,
             last_retention_check: now,
             last_heartbeat: None,
-            is_behind: false,
             was_idle: false,
             unfinished: None,
         }
@@ -150,7 +147,10 @@ impl<'a> Stream<'a> {
         self.publisher.snapshots.take_news(&mut news);
         let keeps_house = self.cx.now() >= self.last_housekeeping + HOUSEKEEPING_INTERVAL;
         let takes_all = match news.run {
-            Some(run) => !self.read_ahead(run),
+            Some(run) => {
+                let is_last = self.catching_up.is_at_target(&run.cursor);
+                !self.unpublished.push(run, &mut self.publisher) || is_last
+            }
             None => self.unpublished.all_due().is_some_and(|due| due <= self.cx.now()),
         };
         if let Some(ended) = self.take_runs(takes_all || keeps_house).await? {
@@ -159,7 +159,7 @@ impl<'a> Stream<'a> {
         if self.heartbeat_due().is_some_and(|due| due <= self.cx.now()) {
             self.send_heartbeat().await?;
         }
-        if self.are_records_due() {
+        if self.records_due().is_some_and(|due| due <= self.cx.now()) {
             self.send(BatchEnd::Idle).await?;
         }
         if keeps_house {
@@ -168,40 +168,16 @@ impl<'a> Stream<'a> {
         Ok(None)
     }
 
-    /// Puts the run after those that are not published yet. Tells whether more may be read first.
-    fn read_ahead(&mut self, run: Run) -> bool {
-        let (Publisher { ahead, plans, snapshots, .. }, unpublished) =
-            (&mut self.publisher, &mut self.unpublished);
-        unpublished.note_age(&run, self.cx.wall_time());
-        let bytes = size_of_run(&run);
-        // So few rows are in the batch before a thread of the pool would be awake.
-        let is_trickle = !unpublished.is_behind && bytes < self.cx.settings.batch_bytes / 16;
-        let is_offered = !unpublished.is_empty() || !is_trickle && ahead.reach() > 0;
-        if is_offered {
-            ahead.offer(&run.transactions, (plans, snapshots));
-        }
-        let may_go_on = is_offered
-            && matches!(run.end, Ok(RunEnd::More))
-            && !self.catching_up.is_at_target(&run.cursor)
-            && snapshots.allows_reading_ahead();
-        unpublished.push(run, bytes, self.cx.now());
-        may_go_on
-    }
-
     /// Publishes all the runs that were read, or else as many as make room for another.
     async fn take_runs(&mut self, takes_all: bool) -> Result<Option<Ended>, Fault> {
-        loop {
-            let (ahead, unpublished) = (&self.publisher.ahead, &mut self.unpublished);
-            let is_due = takes_all
-                || ahead.is_inside_job()
-                || !ahead.wants_more()
-                || unpublished.bytes >= ahead.reach()
-                || unpublished.first_due().is_some_and(|due| due <= self.cx.now());
-            let Some(run) = is_due.then(|| unpublished.pop()).flatten() else { return Ok(None) };
+        while (takes_all || self.unpublished.is_first_due(&self.publisher.ahead))
+            && let Some(run) = self.unpublished.pop()
+        {
             if let Some(ended) = self.take_run(run).await? {
                 return Ok(Some(ended));
             }
         }
+        Ok(None)
     }
 
     async fn advance_snapshots(&mut self) -> Result<Option<Ended>, Fault> {
@@ -411,23 +387,11 @@ impl<'a> Stream<'a> {
         let oldest = self.publisher.batcher.oldest_record()?;
         let is_paced = self.cx.config().kafka.delivery == Delivery::ExactlyOnce;
         let traffic = match self.publisher.batcher.is_trickle() {
-            _ if self.is_behind => Traffic::Behind,
+            _ if self.unpublished.is_behind => Traffic::Behind,
             true if is_paced && self.unpublished.is_empty() => Traffic::Trickle,
             _ => Traffic::Current,
         };
         Some(pacing::records_due(oldest, self.last_event, traffic))
-    }
-
-    fn are_records_due(&mut self) -> bool {
-        let now = self.cx.now();
-        if self.records_due().is_none_or(|due| due > now) {
-            return false;
-        }
-        let micros = self.publisher.batcher.checkpoint.source_micros;
-        let committed = micros.map(|micros| Duration::from_micros(micros.max(0) as u64));
-        self.is_behind =
-            committed.is_some_and(|at| pacing::is_behind(self.cx.wall_time().saturating_sub(at)));
-        self.records_due().is_some_and(|due| due <= now)
     }
 
     fn heartbeat_due(&self) -> Option<Duration> {

@@ -18,7 +18,7 @@ use crate::config::Compression;
 use crate::model::Fault;
 use crate::threads::{Running, crashed, on_pool, pool_size};
 
-/// Each lane hashes every key, and a new topic has six partitions.
+/// A new topic has six partitions.
 const MOST_LANES: usize = 6;
 const SMALL_BYTES: usize = 24 << 10;
 
@@ -102,10 +102,9 @@ impl Lanes {
         compression: Compression,
     ) {
         let mut lane = self.lanes[lane_of(partition, self.lanes.len())].0.lock();
-        let batches = lane.batches.as_mut().expect("the writer waits for the lanes first");
+        let mut batches = lane.batches.take().expect("the writer waits for the lanes first");
         batches.compressor.compression = compression;
         batches.add(partition, record);
-        let mut batches = lane.batches.take().expect("they were just there");
         lane.report(&mut batches);
         lane.batches = Some(batches);
     }
@@ -179,7 +178,8 @@ impl Lane {
 }
 
 fn lane_of((topic, partition): PartitionId, count: usize) -> usize {
-    (topic + partition) % count
+    // Some processors divide 64 bits several times more slowly.
+    ((topic + partition) as u32 % count as u32) as usize
 }
 
 /// Does the lane's orders, calls `tell` after each, and gives the batches back with the last.
@@ -196,7 +196,7 @@ fn work(
             Order::Add(load) => {
                 batches.compressor.compression = load.compression;
                 bytes = load.bytes();
-                let is_ours = |partition| count == 1 || lane_of(partition, count) == number;
+                let is_ours = |partition| lane_of(partition, count) == number;
                 misplaced = load.each_record(is_ours, |at, record| batches.add(at, record)).err();
             }
             Order::Lighten(most_bytes) => batches.lighten(most_bytes),

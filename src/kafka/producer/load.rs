@@ -1,11 +1,22 @@
 //! The records of one of the engine's batches, and the partition and the headers of each. No I/O.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use prefetch_index::prefetch_index;
 
 use super::batches::PartitionId;
 use super::record_batch::{ProducerRecord, write_headers};
 use crate::config::Compression;
-use crate::model::{Operation, Records, TopicId};
+use crate::model::{Operation, Record, Records, TopicId};
+
+/// Another core wrote the records, so each is fetched into the cache while earlier ones are dealt
+/// with: a key so many records before its turn, and a value so many.
+const KEYS_AHEAD: usize = 16;
+const VALUES_AHEAD: usize = 2;
+/// The processor fetches the rest of a longer value by itself.
+const FETCHED_BYTES: usize = 1 << 10;
+const CACHE_LINE_BYTES: usize = 64;
 
 /// Holds records until the producer is done with them.
 pub(crate) trait HeldRecords: AsRef<Records> + Send + Sync + 'static {}
@@ -21,6 +32,8 @@ pub(super) struct Load {
     pub attempts: Vec<usize>,
     pub timestamp: i64,
     pub compression: Compression,
+    /// Each record's. The first lane that needs them chooses them for all.
+    pub partitions: OnceLock<Result<Vec<PartitionId>, NoSuchPartition>>,
 }
 
 /// A record is to go to this one.
@@ -36,6 +49,31 @@ impl Load {
         self.records().bytes.len()
     }
 
+    fn partition_of(&self, record: &Record) -> Result<PartitionId, NoSuchPartition> {
+        let (batch, (topic, count)) = (self.records(), self.topics[record.topic.0 as usize]);
+        let is_pinned =
+            record.operation == Operation::Notice && self.unpartitioned.contains(&record.topic);
+        // Without a key, only a single partition keeps a row's changes in order.
+        let spread_by = batch.key(record).filter(|_| !is_pinned && count > 1);
+        match batch.placement(record).partition.map(|it| it as usize) {
+            None => Ok((topic, spread_by.map_or(0, |key| partition_of(key, count)))),
+            Some(partition) if partition < count => Ok((topic, partition)),
+            Some(partition) => Err(NoSuchPartition((topic, partition))),
+        }
+    }
+
+    fn choose_partitions(&self) -> Result<Vec<PartitionId>, NoSuchPartition> {
+        let Records { bytes, list, .. } = self.records();
+        let mut partitions = Vec::with_capacity(list.len());
+        for (index, record) in list.iter().enumerate() {
+            if let Some(Record { key: Some(key), .. }) = list.get(index + KEYS_AHEAD) {
+                prefetch(bytes, key);
+            }
+            partitions.push(self.partition_of(record)?);
+        }
+        Ok(partitions)
+    }
+
     /// In order, those whose partition `is_wanted`.
     pub(super) fn each_record(
         &self,
@@ -43,25 +81,21 @@ impl Load {
         mut take: impl FnMut(PartitionId, &ProducerRecord<'_>),
     ) -> Result<(), NoSuchPartition> {
         let (batch, mut digits) = (self.records(), itoa::Buffer::new());
-        // In a loop of their own, the keys are fetched from memory side by side.
-        let mut wanted = Vec::with_capacity(batch.list.len());
-        for (index, record) in batch.list.iter().enumerate() {
-            let (topic, partitions) = self.topics[record.topic.0 as usize];
-            let is_pinned =
-                record.operation == Operation::Notice && self.unpartitioned.contains(&record.topic);
-            // Without a key, only a single partition keeps a row's changes in order.
-            let spread_by = batch.key(record).filter(|_| !is_pinned && partitions > 1);
-            let partition = match batch.placement(record).partition.map(|it| it as usize) {
-                None => spread_by.map_or(0, |key| partition_of(key, partitions)),
-                Some(partition) if partition < partitions => partition,
-                Some(partition) => return Err(NoSuchPartition((topic, partition))),
-            };
-            if is_wanted((topic, partition)) {
-                wanted.push((index, (topic, partition)));
-            }
+        let partitions = self.partitions.get_or_init(|| self.choose_partitions());
+        let partitions = partitions.as_ref().map_err(|misplaced| *misplaced)?;
+        // Without a branch, which would be guessed wrong for every other record.
+        let (mut wanted, mut count) = (vec![0; partitions.len()], 0);
+        for (index, &partition) in partitions.iter().enumerate() {
+            wanted[count] = index;
+            count += usize::from(is_wanted(partition));
         }
+        wanted.truncate(count);
         let (mut headers, mut has_usual_headers) = (Vec::new(), false);
-        for (index, partition) in wanted {
+        for (turn, &index) in wanted.iter().enumerate() {
+            if let Some(&later) = wanted.get(turn + VALUES_AHEAD) {
+                let Record { key, value, .. } = &batch.list[later];
+                [key, value].into_iter().flatten().for_each(|it| prefetch(&batch.bytes, it));
+            }
             let (record, attempt) =
                 (&batch.list[index], self.attempts.get(index).map_or(1, |it| *it));
             let is_usual =
@@ -74,10 +108,16 @@ impl Load {
             }
             let (key, value) = (batch.key(record), batch.value(record));
             let timestamp = batch.placement(record).timestamp.unwrap_or(self.timestamp);
-            take(partition, &ProducerRecord { key, value, headers: &headers, timestamp });
+            take(partitions[index], &ProducerRecord { key, value, headers: &headers, timestamp });
         }
         Ok(())
     }
+}
+
+#[inline]
+fn prefetch(bytes: &[u8], range: &Range<usize>) {
+    let end = range.end.min(range.start + FETCHED_BYTES);
+    (range.start..end).step_by(CACHE_LINE_BYTES).for_each(|at| prefetch_index(bytes, at));
 }
 
 /// As Java's producer chooses it. `partitions` must not be 0.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::batches::{Backlog, Packed, PartitionId};
+use super::batches::{Backlog, Packed, PartitionId, entry};
 use super::codec::{Compressor, UNCOMPRESSED};
 use super::record_batch::{ProducerIdAndEpoch, codec_of, recompress};
 use crate::config::Compression;
@@ -74,7 +74,7 @@ impl Queues {
 
     pub(super) fn push(&mut self, packed: Packed, producer: ProducerIdAndEpoch) {
         let Packed { partition, batch, contents } = packed;
-        let queue = queue(&mut self.topics, partition);
+        let queue = entry(&mut self.topics, partition);
         let pieces = batch.stamp(producer, queue.next_sequence);
         let length = pieces.iter().map(Bytes::len).sum();
         // Kafka's sequence numbers go on from 0 after the largest.
@@ -101,7 +101,7 @@ impl Queues {
 
     /// Gives the batch that `sendable` has shown, which is under way from now on.
     pub(super) fn send(&mut self, partition: PartitionId) -> Vec<Bytes> {
-        let queue = queue(&mut self.topics, partition);
+        let queue = entry(&mut self.topics, partition);
         let batch = queue.sealed.get(queue.under_way);
         queue.under_way += 1;
         queue.sent = queue.sent.max(queue.under_way);
@@ -116,7 +116,7 @@ impl Queues {
 
     /// For the answer about the batch that `awaited` gives.
     pub(super) fn acknowledge(&mut self, partition: PartitionId) {
-        let queue = queue(&mut self.topics, partition);
+        let queue = entry(&mut self.topics, partition);
         let Some(batch) = queue.sealed.pop_front() else { return };
         for count in [&mut queue.under_way, &mut queue.in_doubt, &mut queue.sent] {
             *count = count.saturating_sub(1);
@@ -131,7 +131,7 @@ impl Queues {
 
     /// For any other end of the partition's oldest request.
     pub(super) fn fail(&mut self, partition: PartitionId, was_answered: bool) {
-        let queue = queue(&mut self.topics, partition);
+        let queue = entry(&mut self.topics, partition);
         queue.under_way = queue.under_way.saturating_sub(1);
         (queue.has_failed, queue.acknowledged) = (queue.under_way > 0, None);
         queue.in_doubt = if was_answered { queue.in_doubt } else { queue.sent };
@@ -160,7 +160,7 @@ impl Queues {
             self.compressor.give_up_codec();
         }
         for &partition in partitions {
-            for batch in &mut queue(&mut self.topics, partition).sealed {
+            for batch in &mut entry(&mut self.topics, partition).sealed {
                 if [UNCOMPRESSED, self.compressor.number()].contains(&batch.codec()) {
                     continue;
                 }
@@ -188,7 +188,7 @@ impl Queues {
 
     /// No record may be waiting.
     pub(super) fn end_transaction(&mut self, partition: PartitionId, has_new_epoch: bool) {
-        let queue = queue(&mut self.topics, partition);
+        let queue = entry(&mut self.topics, partition);
         queue.is_written = false;
         queue.next_sequence = if has_new_epoch { 0 } else { queue.next_sequence };
     }
@@ -211,10 +211,6 @@ impl Queues {
         let loads = self.topics.get(topic).into_iter().flatten().map(|queue| queue.load);
         loads.chain(std::iter::repeat(0)).take(partitions).collect()
     }
-}
-
-fn queue(topics: &mut Vec<Vec<Queue>>, partition: PartitionId) -> &mut Queue {
-    super::batches::entry(topics, partition)
 }
 
 #[cfg(test)]

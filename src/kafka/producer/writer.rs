@@ -4,7 +4,7 @@
 //! on is a new writer and the stored checkpoint.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
@@ -179,6 +179,7 @@ impl Writer {
             attempts,
             timestamp,
             compression,
+            partitions: OnceLock::new(),
         })?;
         self.has_latecomers |= self.is_enrolled;
         // The checkpoint will follow, and then need no request of its own.
@@ -258,17 +259,24 @@ impl Writer {
     /// more costs less than a second request.
     pub(crate) async fn await_enrolment(&mut self) -> Result<(), Fault> {
         self.wait_until(None, |it| Ok(!it.lanes.is_busy)).await?;
-        let topics = BTreeSet::from_iter(self.begun.iter().map(|partition| partition.0));
-        let of_topic = |topic| (0..self.directory.partitions(topic)).map(move |it| (topic, it));
-        let topics = topics.into_iter().filter(|&topic| !self.directory.is_state(topic));
-        let expected = Vec::from_iter(topics.flat_map(of_topic).take(MOST_EXPECTED + 1));
-        if self.expects_latecomers && expected.len() <= MOST_EXPECTED {
-            let producer = self.coordinator.producer().id;
-            self.begun.extend(expected.into_iter().filter(|&it| self.markers.admits(it, producer)));
+        if self.expects_latecomers {
+            self.begin_other_partitions();
         }
         self.enrol_begun();
         self.is_enrolled = true;
         self.wait_until(None, |it| Ok(!it.coordinator.is_enrolling())).await
+    }
+
+    /// Of the topics that have records, unless those are too many.
+    fn begin_other_partitions(&mut self) {
+        let topics = BTreeSet::from_iter(self.begun.iter().map(|partition| partition.0));
+        let of_topic = |topic| (0..self.directory.partitions(topic)).map(move |it| (topic, it));
+        let topics = topics.into_iter().filter(|&topic| !self.directory.is_state(topic));
+        let expected = Vec::from_iter(topics.flat_map(of_topic).take(MOST_EXPECTED + 1));
+        if expected.len() <= MOST_EXPECTED {
+            let producer = self.coordinator.producer().id;
+            self.begun.extend(expected.into_iter().filter(|&it| self.markers.admits(it, producer)));
+        }
     }
 
     /// Resolves when the writer is to be [`Self::advance`]d, and after `longest` at the latest.

@@ -199,11 +199,11 @@ impl Packets {
         .await
     }
 
-    /// Whether the next packet's first frame has arrived.
+    /// Of the next packet, once the frame that is being read has arrived.
     #[inline]
-    pub(super) fn has_frame(&self) -> bool {
-        let unread = self.buffer[self.unread.clone()].split_first_chunk();
-        unread.is_some_and(|(header, rest)| rest.len() >= length_in(header))
+    pub(super) fn first_byte(&self) -> Option<u8> {
+        let (header, rest) = self.buffer[self.unread.clone()].split_first_chunk()?;
+        rest.get(..self.joined + length_in(header))?.first().copied()
     }
 
     /// Goes on to the answer to the oldest queued command. Tells whether there is one.

@@ -10,7 +10,7 @@ use mysql_common::constants::Command;
 use mysql_common::io::ParseBuf;
 use mysql_common::packets::StmtPacket;
 
-use super::{AnswerState, Direct, RowShape, SelectedRows, unexpected};
+use super::{AnswerState, Direct, OK, RowShape, SelectedRows, unexpected};
 use crate::mysql::connection::field;
 use crate::mysql::warnings::Warnings;
 
@@ -77,7 +77,14 @@ impl Direct {
     ) -> Result<bool, Error> {
         while self.next_packet_is_row().await? {
             rows.push(self.packets.current());
-            if is_full(rows) || !self.packets.has_frame() {
+            // Those that are at hand need no future each.
+            while !is_full(rows)
+                && self.packets.first_byte() == Some(OK)
+                && self.packets.advance()?
+            {
+                rows.push(self.packets.current());
+            }
+            if is_full(rows) || self.packets.first_byte().is_none() {
                 return Ok(true);
             }
         }

@@ -15,17 +15,21 @@ const LONG: usize = 15;
 const TAIL_BYTES: usize = LANES + 16;
 const HASH_BITS: u32 = 12;
 /// Enough to tell most member names apart, and too few to reach the value after a short one.
-const HASHED_BYTES: u32 = 6;
+const SHORT_HASH_BYTES: u32 = 6;
+
+/// By hash, where such bytes were last seen. An entry may be of an earlier block, so each is only a
+/// guess, which the bytes must bear out.
+type Seen = Box<[u16; 1 << HASH_BITS]>;
 
 pub(super) struct Quick {
-    /// By hash, where such bytes were last seen. An entry may be of an earlier block, so each is
-    /// only a guess, which the bytes must bear out.
-    seen: Box<[u16; 1 << HASH_BITS]>,
+    short: Seen,
+    /// Of two words. It finds a value that repeats with its name, as most of an update's do.
+    long: Seen,
 }
 
 impl Quick {
     pub(super) fn new() -> Self {
-        Self { seen: Box::new([0; 1 << HASH_BITS]) }
+        Self { short: Box::new([0; _]), long: Box::new([0; _]) }
     }
 
     /// Gives the length written. `block` must be 64 KiB at most, which keeps each distance within
@@ -35,18 +39,12 @@ impl Quick {
         let mut out = Sequences { bytes: out, length: 0 };
         let (mut unwritten, mut from) = (0, 0);
         while let Some(mark) = next_mark(block, from, limit) {
-            let word = word_at(block, mark);
-            let guess = usize::from(std::mem::replace(&mut self.seen[hash(word)], mark as u16));
-            if guess >= mark || word_at(block, guess) as u32 != word as u32 {
+            let Some(distance) = self.distance_to_match(block, mark) else {
                 from = mark + 1;
                 continue;
-            }
-            let (distance, mut start) = (mark - guess, mark);
+            };
             let end = end_of_match(block, mark, distance, limit);
-            while start > unwritten.max(distance) && block[start - 1] == block[start - 1 - distance]
-            {
-                start -= 1;
-            }
+            let start = start_of_match(block, mark, distance, unwritten);
             let extra = end - start - SHORTEST_MATCH;
             out.put_literals(&block[unwritten..], start - unwritten, extra);
             out.put_match(distance, extra);
@@ -54,6 +52,21 @@ impl Quick {
         }
         out.put_literals(&block[unwritten..], block.len() - unwritten, 0);
         out.length
+    }
+
+    #[inline(always)]
+    fn distance_to_match(&mut self, block: &[u8], mark: usize) -> Option<usize> {
+        let (word, next) = (word_at(block, mark), word_at(block, mark + 8));
+        let swap = |seen: &mut Seen, key: u64| {
+            usize::from(std::mem::replace(
+                &mut seen[(mix(key) >> (64 - HASH_BITS)) as usize],
+                mark as u16,
+            ))
+        };
+        let long = swap(&mut self.long, mix(word) ^ next);
+        let short = swap(&mut self.short, word << (64 - 8 * SHORT_HASH_BYTES));
+        let guess = if long < mark && word_at(block, long) == word { long } else { short };
+        (guess < mark && word_at(block, guess) as u32 == word as u32).then(|| mark - guess)
     }
 }
 
@@ -68,6 +81,19 @@ fn next_mark(block: &[u8], mut from: usize, limit: usize) -> Option<usize> {
         }
     }
     None
+}
+
+/// It stops short of the block's first word, which is cheaper than looking at single bytes.
+#[inline(always)]
+fn start_of_match(block: &[u8], mut start: usize, distance: usize, earliest: usize) -> usize {
+    while start >= distance + 8 {
+        let differences = word_at(block, start - 8) ^ word_at(block, start - 8 - distance);
+        start = earliest.max(start - differences.leading_zeros() as usize / 8);
+        if differences != 0 || start == earliest {
+            break;
+        }
+    }
+    start
 }
 
 #[inline(always)]
@@ -99,9 +125,9 @@ fn array_at<const N: usize>(block: &[u8], at: usize) -> [u8; N] {
 }
 
 #[inline(always)]
-fn hash(word: u64) -> usize {
+fn mix(word: u64) -> u64 {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    ((word << (64 - 8 * HASHED_BYTES)).wrapping_mul(GOLDEN_RATIO) >> (64 - HASH_BITS)) as usize
+    word.wrapping_mul(GOLDEN_RATIO)
 }
 
 /// Each is a token with two lengths, bytes as they are, and the distance to a match. The last one
@@ -225,6 +251,18 @@ mod tests {
                 assert!(length < 200 || packed < text.len() + tail + TAIL_BYTES + 16, "{length}");
             }
         }
+    }
+
+    #[test]
+    fn of_two_earlier_values_of_a_member_the_equal_one_is_found() {
+        let random = &mut fastrand::Rng::with_seed(1);
+        let [first, second] = [(); 2].map(|()| {
+            format!(r#""member":"{}""#, String::from_iter((0..500).map(|_| random.alphanumeric())))
+        });
+        let tail = " ".repeat(TAIL_BYTES);
+        let packed = |block: String| round_trip(&mut Quick::new(), block.as_bytes());
+        let both = packed(format!("{first}{second}{tail}"));
+        assert!(packed(format!("{first}{second}{first}{tail}")) < both + 20);
     }
 
     #[test]
