@@ -15,7 +15,7 @@ use crate::model::{Operation, Record, Records, TopicId};
 const KEYS_AHEAD: usize = 16;
 const VALUES_AHEAD: usize = 2;
 /// The processor fetches the rest of a longer value by itself.
-const FETCHED_BYTES: usize = 1 << 10;
+const FETCHED_BYTES: usize = 4 << 10;
 const CACHE_LINE_BYTES: usize = 64;
 
 /// Holds records until the producer is done with them.
