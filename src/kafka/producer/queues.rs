@@ -225,7 +225,7 @@ mod tests {
 
     fn with_batches(count: usize, first_sequence: i32) -> Queues {
         let mut queues = Queues::new(4, Compressor::new(Compression::None, None));
-        queue(&mut queues.topics, PARTITION).next_sequence = first_sequence;
+        entry(&mut queues.topics, PARTITION).next_sequence = first_sequence;
         for packed in packed(PARTITION, 3, &vec![1; 3 * count]) {
             queues.push(packed, ProducerIdAndEpoch::default());
         }

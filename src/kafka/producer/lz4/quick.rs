@@ -257,7 +257,7 @@ mod tests {
     fn of_two_earlier_values_of_a_member_the_equal_one_is_found() {
         let random = &mut fastrand::Rng::with_seed(1);
         let [first, second] = [(); 2].map(|()| {
-            format!(r#""member":"{}""#, String::from_iter((0..500).map(|_| random.alphanumeric())))
+            format!(r#""member":{}"#, String::from_iter((0..500).map(|_| random.digit(10))))
         });
         let tail = " ".repeat(TAIL_BYTES);
         let packed = |block: String| round_trip(&mut Quick::new(), block.as_bytes());
