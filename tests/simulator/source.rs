@@ -151,6 +151,8 @@ impl Source {
                 reply.with(self.ask(|_| !world.dice.one_in(4)).await)
             }
             SourceQuestion::Reach(.., reply) => reply.with(self.ask(|_| None).await),
+            // It is the only pipeline of its process.
+            SourceQuestion::Allowance(_, reply) => reply.with(Ok((Default::default(), usize::MAX))),
             SourceQuestion::Exists(name, reply) => {
                 reply.with(self.ask(|mysql| Some(mysql.table(&name).is_some())).await)
             }
