@@ -40,6 +40,14 @@ impl TopicNames {
         }
     }
 
+    /// The same, if `table` has a key by now, whatever was noted of it.
+    pub(super) fn kind_beside(&self, topic: &str, table: &TableName) -> TopicKind {
+        match self.keyless.get(topic).into_iter().flatten().all(|it| it == table) {
+            true => TopicKind::Keyed,
+            false => TopicKind::Keyless,
+        }
+    }
+
     /// Gives the table's topic.
     pub(super) fn claim(
         &mut self,

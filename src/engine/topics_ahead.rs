@@ -90,7 +90,7 @@ fn kind_of(plans: &Plans<'_>, name: &TableName, topic: &str) -> Option<TopicKind
         return None;
     }
     Some(match plans.keys_of(table).ok()?.0 {
-        TopicKind::Keyed => plans.topic_names.kind_of(topic),
+        TopicKind::Keyed => plans.topic_names.kind_beside(topic, &table.name),
         _ => TopicKind::Keyless,
     })
 }

@@ -9,6 +9,8 @@ use super::later_ddl::{next_transaction, open_aside};
 use crate::binlog::Ending;
 use crate::model::{Fault, Place, TableName};
 
+/// Each table that is locked takes a second, and the stream waits.
+const LOOKING_TIME: Duration = Duration::from_secs(5);
 /// The log is searched for this long and this far at most, since the stream will read it again.
 const SEARCH_TIME: Duration = Duration::from_millis(500);
 const SEARCH_BYTES: u64 = 16 << 20;
@@ -20,11 +22,12 @@ impl Inspector {
     ) -> Result<Vec<TableName>, Fault> {
         let query = |name: &TableName| format!("SELECT 1 FROM {} LIMIT 1", name.quoted());
         let queries = Vec::from_iter(names.iter().map(query));
-        let answers = self.connection_at_once().await?.rows_of_each(&queries, Locks::Avoided).await;
-        if answers.is_err() {
+        let asked = self.connection_at_once().await?.rows_of_each(&queries, Locks::Avoided);
+        let answers = tokio::time::timeout(LOOKING_TIME, asked).await;
+        if !matches!(answers, Ok(Ok(_))) {
             self.hang_up().await;
         }
-        let with_rows = names.into_iter().zip(answers?);
+        let with_rows = names.into_iter().zip(answers.unwrap_or(Ok(Vec::new()))?);
         let with_rows = with_rows.filter(|(_, rows)| rows.as_ref().is_ok_and(|it| !it.is_empty()));
         Ok(with_rows.map(|(name, _)| name).collect())
     }

@@ -56,8 +56,7 @@ pub(crate) async fn preflight(
     }
     checks.retention();
     // In one round trip. Each check asks again where that has failed, and deals with the error.
-    let queries =
-        [server.log_status_queries()[0], server.channels_query(), GRANTS, USER_CONNECTIONS];
+    let queries = [server.log_status_query(), server.channels_query(), GRANTS, USER_CONNECTIONS];
     let answers = checks.connection.rows_of_each(&queries, Locks::Awaited).await?;
     let mut answers = answers.into_iter().map(Result::ok);
     let [status, channels, grants, most] = [(); 4].map(|()| answers.next().flatten());

@@ -1,6 +1,6 @@
 //! A read-only session for the queries of a snapshot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use mysql_async::Row;
@@ -22,6 +22,8 @@ pub(crate) struct Scanner {
     pub(super) unproven: UnprovenEnds,
     /// The shortest so far.
     pub round_trip: Duration,
+    /// When each look at the end of the log was queued that is not answered yet.
+    ends_asked: VecDeque<Instant>,
     /// The codes of the warnings that expressions have raised, until the caller takes them.
     pub warnings: BTreeSet<u16>,
 }
@@ -75,8 +77,8 @@ impl Scanner {
         }
         let proof = Proof::choose(server, &mut connection).await?;
         let inspector = Inspector::new(server.clone(), connection, spool).await?;
-        let (visible, unproven, warnings) = Default::default();
-        Ok(Self { inspector, proof, visible, unproven, round_trip, warnings })
+        let (visible, unproven, ends_asked, warnings) = Default::default();
+        Ok(Self { inspector, proof, visible, unproven, round_trip, ends_asked, warnings })
     }
 
     pub(crate) async fn close(mut self) {
@@ -84,16 +86,14 @@ impl Scanner {
     }
 
     pub(crate) async fn end_of_log(&mut self) -> Result<Position, Fault> {
-        let began = Instant::now();
         self.queue_end_of_log().await?;
-        let end = self.queued_end_of_log().await?;
-        self.round_trip = self.round_trip.min(began.elapsed());
-        Ok(end)
+        self.queued_end_of_log().await
     }
 
     /// Here and below, whatever is queued is sent without waiting. Its answers must be taken in the
     /// same order, and before anything else is asked.
     pub(crate) async fn queue_end_of_log(&mut self) -> Result<(), Fault> {
+        self.ends_asked.push_back(Instant::now());
         self.queue(self.inspector.server.end_of_log_statements()).await
     }
 
@@ -102,6 +102,8 @@ impl Scanner {
         for sql in self.inspector.server.end_of_log_statements() {
             answers.push(self.queued_rows(sql).await?);
         }
+        let taken = self.ends_asked.pop_front().map_or(Duration::MAX, |at| at.elapsed());
+        self.round_trip = self.round_trip.min(taken);
         self.inspector.server.end_of_log_in(&answers)
     }
 

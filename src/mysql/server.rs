@@ -15,7 +15,6 @@ use crate::config::ResumeBy;
 use crate::model::{Evidence, Fault, GtidSet, Place, Position, ServerVersion, Symptom};
 use crate::schema::Dialect;
 
-const SYNTAX_ERROR: u16 = 1064;
 /// The table does not exist, or the account may not read it.
 const NOT_SHOWN: &[u16] = &[1044, 1142, 1146];
 /// Amazon purges by this setting of its own, and soon while it is NULL. It counts as a variable.
@@ -225,22 +224,13 @@ impl Server {
         )
     }
 
-    /// The one that this release should know comes first.
-    pub(super) fn log_status_queries(&self) -> [&'static str; 2] {
-        let (old, new) = ("SHOW MASTER STATUS", "SHOW BINARY LOG STATUS");
-        if self.version.is_mariadb() || self.version.number < 80200 {
-            [old, new]
-        } else {
-            [new, old]
-        }
+    pub(super) fn log_status_query(&self) -> &'static str {
+        let statements = self.end_of_log_statements();
+        statements[statements.len() - 1]
     }
 
     pub(super) async fn log_status(&self, connection: &mut Connection) -> Result<Row, Fault> {
-        let [likely, other] = self.log_status_queries();
-        let rows = match connection.rows_unless(likely, &[SYNTAX_ERROR]).await? {
-            Some(rows) => rows,
-            None => connection.rows(other).await?,
-        };
+        let rows = connection.rows(self.log_status_query()).await?;
         rows.into_iter().next().ok_or_else(|| self.binlog_off())
     }
 

@@ -52,7 +52,10 @@ fn one_thread_and_four_give_the_same_records_in_the_same_order() {
     let [alone, pooled] = [(&pipelines[0], "1"), (&pipelines[1], "4")].map(|(it, threads)| {
         let summary = it.run(&["--until-caught-up", "--threads", threads]).succeeds().summary();
         let records = ["t", "u"].map(|table| Vec::from_iter(it.records(table).iter().map(essence)));
-        (summary["warnings"].clone(), records.concat())
+        let mut warnings = summary["warnings"].as_object().unwrap().clone();
+        // That one tells of the broker's load.
+        warnings.remove("stall");
+        (warnings, records.concat())
     });
     assert_eq!(pooled.0["dead_letter"], 1);
     assert_eq!(pooled.0, alone.0);

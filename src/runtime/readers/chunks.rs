@@ -59,8 +59,8 @@ impl Reader<'_> {
         Err(Spent(tasks.iter().map(|task| (task.id, outcome())).collect()))
     }
 
-    /// Takes one job, and more from the queue as it goes. If it fails, the first that is left is the
-    /// one that did.
+    /// Takes one job, and more from the queue as it goes. If it fails, the first that is left gets the
+    /// fault.
     async fn read_all(&mut self, jobs: &mut VecDeque<(Job, Sent)>) -> Result<(), Broken> {
         let (queue, grants) = (self.queue, self.grants);
         if let Some((job, sent)) = jobs.front_mut() {
@@ -96,6 +96,8 @@ impl Reader<'_> {
                 taken += sent.map(|_| 1)?;
             } else if let Some((job, Sent::Ahead(proof))) = jobs.front() {
                 let is_done = self.read_answers(job, *proof).await?;
+                // A busy moment at the start must not pass for distance until the end.
+                queue.note_round_trip(self.shared, self.scanner.round_trip);
                 let again = jobs.pop_front().filter(|_| !is_done);
                 jobs.extend(again.map(|(job, _)| (job, Sent::OneByOne)));
             }

@@ -27,10 +27,13 @@ fn misses_nothing_in_the_gap(
     adapt: impl Fn(Pipeline) -> Pipeline,
 ) -> Outcome {
     let schema = format!("{}; CREATE TABLE keyless (n INT)", numbered("t", 3));
-    let [fresh, streaming] =
-        [(); 2].map(|()| adapt(Pipeline::on(mysql, &Kafka::shared(), &schema)));
+    // Two may derive the same id, and MariaDB tells readers apart by nothing else.
+    let new = |schema: &str, id: i64| {
+        adapt(Pipeline::on(mysql, &Kafka::shared(), schema)).with("mysql.server_id", id)
+    };
+    let [fresh, streaming] = [71, 72].map(|id| new(&schema, id));
     let relay = Distant::server(mysql.port(), Duration::from_millis(5));
-    let mut distant = adapt(Pipeline::on(mysql, &Kafka::shared(), &numbered("t", 1000)))
+    let mut distant = new(&numbered("t", 1000), 73)
         .with("mysql.port", i64::from(relay.port()))
         .with("snapshot.max_rows_per_second", 4);
     let (mut first, third) = (streaming.start(), distant.start());

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::support::{Pipeline, Proxy};
+use crate::support::{Kafka, Mysql, Pipeline, Proxy};
 
 const CREATE_TOPICS: u16 = 19;
 const DESCRIBE_CONFIGS: u16 = 32;
@@ -13,8 +13,11 @@ fn fill(tables: Range<u32>, id: u32) -> String {
 
 #[test]
 fn tables_with_rows_get_their_topics_together_and_empty_ones_get_none() {
-    let create = |it| format!("CREATE TABLE t{it} (id INT {});", if it == 7 { "" } else { "KEY" });
-    let pipeline = Pipeline::new(&(String::from_iter((0..34).map(create)) + &fill(0..16, 1)));
+    let key = |it| if [7, 29].contains(&it) { "" } else { "KEY" };
+    let create = |it| format!("CREATE TABLE t{it} (id INT {});", key(it));
+    let schema = String::from_iter((0..34).map(create)) + &fill(0..16, 1);
+    // Another test's DDL would end the search of the log.
+    let pipeline = Pipeline::on(&Mysql::private("mariadb", &[]), &Kafka::shared(), &schema);
     let proxy = Proxy::to_broker(&pipeline.kafka);
     let pipeline = pipeline
         .with("kafka.brokers", proxy.address())
@@ -37,7 +40,8 @@ fn tables_with_rows_get_their_topics_together_and_empty_ones_get_none() {
     }
 
     // A backlog meets the known topics, and then new ones, of which the first few come alone.
-    pipeline.sql(&fill(0..31, 2));
+    pipeline.sql(&format!("ALTER TABLE t29 ADD PRIMARY KEY (id); {}", fill(0..31, 2)));
     run(31, 6);
+    assert_eq!(pipeline.kafka.topic_setting(&pipeline.topic("t29"), "cleanup.policy"), "compact");
     assert_eq!(pipeline.differences(&["t0", "t7", "t15", "t16", "t30"]), [""; 0]);
 }
