@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::{Level, Report};
 use crate::config::{Pipeline, SnapshotMode};
 use crate::model::{Cause, Fault, Table, TableName};
-use crate::mysql::account;
 use crate::runtime::DryRun;
 use crate::schema::Entry;
 
@@ -37,9 +36,10 @@ pub(super) async fn check_parents(pipeline: &Pipeline, planned: &mut DryRun, rep
                 Ok(entry) => {
                     pending.extend(entry.iter().filter_map(Entry::known).flat_map(|it| parents(it)))
                 }
-                Err(fault) if fault.cause == Cause::Refused => {
-                    report.add(Level::Warning, unreadable(pipeline, &parent, &table.name))
-                }
+                Err(fault) if fault.cause == Cause::Refused => report.add(
+                    Level::Warning,
+                    unreadable(&inspector.server.endpoint.account, &parent, &table.name),
+                ),
                 Err(fault) => {
                     return report.add(Level::Note, fault.within(format!("table {parent}")));
                 }
@@ -53,13 +53,13 @@ fn parents(table: &Table) -> impl Iterator<Item = TableName> {
     keys.map(|key| key.parent.clone())
 }
 
-fn unreadable(pipeline: &Pipeline, parent: &TableName, child: &TableName) -> Fault {
+fn unreadable(account: &str, parent: &TableName, child: &TableName) -> Fault {
     Fault::refused(
         format!(
             "changes in {parent} cascade to {child}, and the account may not read {parent}. So each \
              such change has all of {child} repaired, and a cascade that begins above {parent} is \
              not noticed"
         ),
-        format!("run GRANT SELECT ON {} TO {}", parent.quoted(), account(&pipeline.mysql.user)),
+        format!("run GRANT SELECT ON {} TO {account}", parent.quoted()),
     )
 }

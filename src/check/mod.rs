@@ -106,7 +106,7 @@ fn examine<'a>(
 /// Settings that have changed since may be the fix.
 fn report_stop(stop: &Stop, pipeline: &Pipeline, report: &mut Report) {
     let what = format!("the pipeline stopped at {:.0}: {}", stop.time, stop.message);
-    let fix = format!("{}\n  This is reported until the pipeline runs again", stop.fix);
+    let fix = stop.fix.clone() + "\n  This is reported until the pipeline runs again";
     let level =
         if stop.settings == Some(pipeline.fingerprint()) { Level::Problem } else { Level::Note };
     report.add(level, Fault::of_lines(Cause::Refused, what, fix));

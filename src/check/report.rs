@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::config::{Pipeline, with_arguments};
+use crate::config::Pipeline;
 use crate::model::{Fault, counted, printable, printable_lines};
 use crate::mysql::Findings;
 
@@ -38,16 +38,13 @@ pub(crate) struct Report {
     /// What a command needs to find the pipeline.
     #[serde(skip)]
     arguments: String,
-    /// The MySQL account as fixes spell it, and as the server does.
-    #[serde(skip)]
-    pub(super) account: Option<(String, String)>,
 }
 
 impl Report {
     pub(super) fn new(pipeline: &Pipeline) -> Self {
-        let (problems, warnings, findings, passed, account) = Default::default();
+        let (problems, warnings, findings, passed) = Default::default();
         let (arguments, pipeline) = (pipeline.arguments(), pipeline.identity.to_string());
-        Self { pipeline, problems, warnings, findings, passed, arguments, account }
+        Self { pipeline, problems, warnings, findings, passed, arguments }
     }
 
     pub(crate) fn worst(&self) -> Option<Level> {
@@ -64,12 +61,8 @@ impl Report {
     }
 
     pub(super) fn add(&mut self, level: Level, fault: Fault) {
-        let [message, mut fix] =
-            [fault.what, fault.fix].map(|it| with_arguments(&it, &self.arguments));
-        if let Some((usual, actual)) = &self.account {
-            fix = fix.replace(usual, actual);
-        }
-        let finding = Finding { level, message, fix };
+        let finding =
+            Finding { level, message: fault.what, fix: fault.fix.naming(&self.arguments) };
         if self.findings.contains(&finding) {
             return;
         }

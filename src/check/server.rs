@@ -58,6 +58,7 @@ impl CheckedHost<'_> {
         report: &mut Report,
     ) -> Result<(), Fault> {
         let mut connection = endpoint.connect().await?;
+        connection.learn_account().await?;
         let server = Server::inspect(&mut connection).await?;
         self.server = Some(server.clone());
         self.findings = mysql::preflight(&server, &mut connection, self.pipeline).await?;
@@ -67,7 +68,6 @@ impl CheckedHost<'_> {
         self.check_failover(&server);
         self.check_what_is_logged(&server);
         self.findings.unchecked.extend(server.risks_in_a_power_cut());
-        report.account = Some(mysql::account_spellings(&mut connection).await?);
         let mut inspector =
             Inspector::new(server, connection, SpoolSettings::of(self.pipeline)).await?;
         if let Some(state) = state.filter(|_| self.is_fit()) {

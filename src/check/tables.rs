@@ -7,7 +7,7 @@ use super::{Level, Report};
 use crate::config::{Oversize, Pipeline, TableFilter};
 use crate::hiding::Stored;
 use crate::model::{Fault, Table, TableName, VisibleChars, counted, quote_identifier, shell_word};
-use crate::mysql::{SAMPLED_ROWS, Server, account, largest_row};
+use crate::mysql::{SAMPLED_ROWS, Server, largest_row};
 use crate::runtime::{DryRun, dry_run};
 
 /// For the samples of all tables together.
@@ -26,7 +26,7 @@ pub(super) async fn check(
     }
     report.add_all(std::mem::take(&mut planned.findings), Level::Problem);
     let ignores_case = server.dialect().ignores_case();
-    for fault in idle_globs(pipeline, &planned.visible, ignores_case) {
+    for fault in idle_globs(pipeline, server, &planned.visible) {
         report.add(Level::Warning, fault);
     }
     let captured = planned.captured.iter().map(|(table, _)| &table.name);
@@ -37,8 +37,8 @@ pub(super) async fn check(
 }
 
 /// A misspelt glob captures too little, or among the exclusions too much.
-fn idle_globs(pipeline: &Pipeline, visible: &[TableName], ignores_case: bool) -> Vec<Fault> {
-    let filter = &pipeline.capture.filter;
+fn idle_globs(pipeline: &Pipeline, server: &Server, visible: &[TableName]) -> Vec<Fault> {
+    let (filter, ignores_case) = (&pipeline.capture.filter, server.dialect().ignores_case());
     let mut faults = Vec::new();
     let idle = filter.idle_patterns(visible, ignores_case);
     let in_any_case = BTreeSet::from_iter(filter.idle_patterns(visible, true).concat());
@@ -50,7 +50,7 @@ fn idle_globs(pipeline: &Pipeline, visible: &[TableName], ignores_case: bool) ->
                 None => format!(
                     "correct or remove it. If such tables exist, run GRANT SELECT ON {}.* TO {}",
                     database_of(text),
-                    account(&pipeline.mysql.user)
+                    server.endpoint.account
                 ),
             };
             let what =
@@ -121,7 +121,7 @@ pub(super) async fn check_sizes(
         );
         let mut fault = Fault::refused(what, fix);
         fault.fix +=
-            &format!("\n  else put \"max.message.bytes\" = {enough} under [kafka.topic_config]");
+            format!("\n  else put \"max.message.bytes\" = {enough} under [kafka.topic_config]");
         report.add(level, fault);
     }
 }

@@ -1,8 +1,8 @@
 //! Logs on standard error, as text or as one JSON object a line.
 //!
 //! An event carries the fields of the spans around it at every level, so a warning names its
-//! pipeline even when nothing below warnings is shown. A field named `fix` gets a line of its own.
-//! One named `arguments` is not shown, but completes the commands in the others.
+//! pipeline even when nothing below warnings is shown. A field named `fix` gets a line of its own,
+//! and so does the fix of a field `fault`. A span's `arguments` are shown only in that fix's commands.
 
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write as _};
@@ -10,13 +10,13 @@ use std::io::{self, IsTerminal, Write as _};
 use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::{Map, Value};
+use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Metadata, Subscriber, span};
 use tracing_serde::fields::AsMap;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::config::with_arguments;
-use crate::model::{printable, printable_lines};
+use crate::model::{Fault, Fix, printable, printable_lines};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logging")]
@@ -78,24 +78,41 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
             around.extend(span.extensions().get::<LogFields>().cloned().unwrap_or_default());
         }
         let time = format!("{:.3}", jiff::Timestamp::now());
-        let line = self.line(&time, *event.metadata().level(), around, own);
+        let mut fix = FixOfFault(None);
+        event.record(&mut fix);
+        let line = self.line(&time, *event.metadata().level(), around, own, fix.0);
         // With standard error gone there is nowhere left to complain.
         let _ = super::progress::around(|| io::stderr().write_all(line.as_bytes()));
     }
 }
 
+struct FixOfFault(Option<Fix>);
+
+impl Visit for FixOfFault {
+    fn record_error(&mut self, _: &Field, error: &(dyn std::error::Error + 'static)) {
+        self.0 = error.downcast_ref::<Fault>().map(|fault| fault.fix.clone());
+    }
+
+    fn record_debug(&mut self, _: &Field, _: &dyn std::fmt::Debug) {}
+}
+
 impl LogLayer {
-    fn line(&self, time: &str, level: Level, mut around: LogFields, mut own: LogFields) -> String {
-        if let Some(Value::String(arguments)) = around.shift_remove("arguments") {
-            for value in own.values_mut() {
-                if let Value::String(text) = value {
-                    *text = with_arguments(text, &arguments);
-                }
-            }
+    fn line(
+        &self,
+        time: &str,
+        level: Level,
+        mut around: LogFields,
+        mut own: LogFields,
+        fix: Option<Fix>,
+    ) -> String {
+        // Any line feed but a fault's own has come with a name from outside.
+        let shown = if fix.is_some() { printable_lines } else { printable };
+        let arguments = around.shift_remove("arguments");
+        if let Some(fix) = fix {
+            let named = arguments.as_ref().and_then(Value::as_str).map(|it| fix.naming(it));
+            own.shift_remove("fault");
+            own.insert("fix".into(), named.unwrap_or_else(|| fix.in_general()).into());
         }
-        // Any other line feed has come with a name from outside.
-        let is_fault = own.shift_remove("is_fault").is_some();
-        let shown = if is_fault { printable_lines } else { printable };
         match self.format {
             LogFormat::Text => {
                 format!("{time} {} {}\n", self.label(level), text(around, own, shown))
@@ -155,14 +172,14 @@ mod tests {
 
     fn line(format: LogFormat) -> String {
         let fields = |value| serde_json::from_value(value).unwrap();
-        let own =
-            json!({"message": "table a\u{1b}[2J\nERROR b", "rows": 2, "fix": "binwake check FILE"});
+        let own = json!({"message": "table a\u{1b}[2J\nERROR b", "rows": 2, "fault": ""});
         let log = LogLayer { format, level: Level::INFO, colour: false };
         log.line(
             "now",
             Level::WARN,
             fields(json!({"pipeline": "p", "arguments": "p.toml"})),
             fields(own),
+            Some(crate::model::fix!("binwake check " FILE "")),
         )
     }
 
@@ -177,16 +194,16 @@ mod tests {
     #[test]
     fn only_the_own_lines_of_a_fault_are_kept() {
         let log = LogLayer { format: LogFormat::Text, level: Level::INFO, colour: false };
-        let line = |own| {
+        let line = |own, fix| {
             let own = serde_json::from_value(own).unwrap();
-            log.line("now", Level::WARN, LogFields::default(), own)
+            log.line("now", Level::WARN, LogFields::default(), own, fix)
         };
         let name = "l\n  fix: x";
-        assert_eq!(line(json!({"message": name})), "now WARN l\\n  fix: x\n");
-        let fault = crate::model::Fault::refused(name, name).within(name);
+        assert_eq!(line(json!({"message": name}), None), "now WARN l\\n  fix: x\n");
+        let fault = Fault::refused(name, name).within(name);
         let message = fault.what + "\n  also b";
         assert_eq!(
-            line(json!({"is_fault": true, "message": message, "fix": fault.fix})),
+            line(json!({"message": message}), Some(fault.fix)),
             "now WARN l\\n  fix: x: l\\n  fix: x\n  also b\n  fix: l\\n  fix: x\n"
         );
     }

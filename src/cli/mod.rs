@@ -125,7 +125,7 @@ pub fn main() -> ExitCode {
 
 /// Logs a fault that ends a command, and gives its exit code.
 fn report(fault: &Fault) -> ExitCode {
-    tracing::error!(is_fault = true, fix = fault.fix, "{}", fault.what);
+    tracing::error!(fault = fault.as_field(), "{}", fault.what);
     exit_code(fault.cause)
 }
 

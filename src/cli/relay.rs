@@ -9,21 +9,17 @@ use tokio_util::sync::CancellationToken;
 use super::{output, signals};
 use crate::config::{self, Sender};
 use crate::model::Fault;
-use crate::relay::{self, Relay, RelayOptions};
+use crate::relay::{Relay, RelayOptions};
 
 /// How long a signal waits for a last commit. Going without one loses nothing.
 const STOP_GRACE: Duration = Duration::from_secs(4);
 
-pub(super) fn run(args: RelayOptions) -> Result<(), Fault> {
-    relay(args).map_err(|fault| Fault { fix: relay::in_flags(&fault.fix), ..fault })
-}
-
-fn relay(mut args: RelayOptions) -> Result<(), Fault> {
+pub(super) fn run(mut args: RelayOptions) -> Result<(), Fault> {
     args.settle_topics()?;
     let (group, dead_letter) = (args.group(), args.dead_letter.clone());
     args.cluster()?;
     for unused in config::unused_properties(&args.properties()?, Sender::Relay, args.compression)? {
-        tracing::warn!(fix = unused.fix, "{}", unused.what);
+        tracing::warn!(fault = unused.as_field(), "{}", unused.what);
     }
     let stop = signals::stop_token()?;
     tracing::info!(

@@ -113,10 +113,7 @@ fn run_one(pipeline: &Pipeline, args: &Args) -> Result<bool, Fault> {
         repairs: args.repair,
         is_sole_writer: args.sole_writer,
     };
-    let (mut report, repaired) = verify::verify(pipeline, &options)?;
-    for note in report.tables.iter_mut().flat_map(|it| &mut it.notes).chain(&mut report.notes) {
-        note.text = config::with_arguments(&note.text, &pipeline.arguments());
-    }
+    let (report, repaired) = verify::verify(pipeline, &options)?;
     args.formatting.print(&report, &report)?;
     repaired.map(|()| report.equal)
 }

@@ -5,7 +5,6 @@
 //! one value at a time; `sections` builds the structs that the rest of the program reads.
 
 mod address;
-mod advice;
 mod columns;
 mod date_pattern;
 mod document;
@@ -53,7 +52,6 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 pub(crate) use address::{Address, broker_addresses, broker_list, check_topic_name};
-pub(crate) use advice::with_arguments;
 pub(crate) use columns::*;
 pub(crate) use date_pattern::{DatePattern, moment};
 pub(crate) use flatten::*;

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use super::advice::with_arguments;
 use super::document::Document;
 use super::kind::{MIB, SECOND, choice};
 use super::limits::{FileAllowance, LONGEST_KEY, MOST_ITERATIONS};
@@ -100,8 +99,7 @@ impl Pipeline {
 
     /// For a fault that is told outside the span.
     pub(crate) fn advise(&self, fault: Fault) -> Fault {
-        let ready = |text: &str| with_arguments(text, &self.arguments());
-        Fault { fix: ready(&fault.fix), ..fault.reworded(ready) }
+        Fault { fix: fault.fix.naming(&self.arguments()).into(), ..fault }
     }
 
     pub(super) fn read(file: &KeyReader, identity: Identity) -> Result<Self, Fault> {

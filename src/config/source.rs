@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::settings::{SETTINGS, section_names};
 use super::text::{read_text, unreadable};
-use crate::model::Fault;
+use crate::model::{Fault, Fix};
 
 const LONGEST_EXCERPT: usize = 160;
 pub(super) const HIDDEN: &str = "<hidden>";
@@ -31,7 +31,7 @@ pub(super) struct FileLine {
 }
 
 impl FileLine {
-    pub(super) fn fault(&self, what: impl AsRef<str>, fix: impl Into<String>) -> Fault {
+    pub(super) fn fault(&self, what: impl AsRef<str>, fix: impl Into<Fix>) -> Fault {
         let Self { path, line, excerpt } = self;
         let mut fault =
             Fault::invalid(format!("{}:{line}: {}", path.display(), what.as_ref()), fix);

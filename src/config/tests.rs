@@ -450,3 +450,18 @@ fn a_file_loses_only_the_line_ends_at_its_end_so_that_a_salt_keeps_its_hashes() 
         assert_eq!(super::read_value(file.path(), None).unwrap(), want);
     }
 }
+
+#[test]
+fn any_table_can_be_named_in_a_command() {
+    for (table, argument) in [
+        ("été_1", "shop.été_1"),
+        ("a$b", "'shop.a$b'"),
+        ("a.*", "'shop.`a.*`'"),
+        ("it's", r"'shop.`it'\''s`'"),
+        ("`a\n\nb", "'shop.```a`??b'"),
+    ] {
+        let name = crate::model::TableName::new("shop", table);
+        assert_eq!(name.argument(), argument);
+        assert!(TableFilter::of(&name.pattern()).unwrap().matches(&name, false), "{table}");
+    }
+}

@@ -23,7 +23,7 @@ const OF_LIBRDKAFKAS_PRODUCER: NameList = "enable.gapless.guarantee \
     queue.buffering.backpressure.threshold queue.buffering.max.messages retries ssl.engine.id \
     sticky.partitioning.linger.ms";
 
-/// Whose producer writes the records.
+/// Whose producer writes the records. A pipeline is set up by its file, and the relay by flags.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Sender {
     Pipeline,
@@ -34,8 +34,9 @@ pub(crate) enum Sender {
 pub(crate) fn warn_of_unused<'a>(pipelines: impl IntoIterator<Item = &'a Pipeline>) {
     let mut told = HashSet::new();
     for Pipeline { path, unused, .. } in pipelines {
-        for Fault { what, fix, .. } in unused.iter().filter(|it| told.insert((path, &it.what))) {
-            tracing::warn!(fix, "{}: {what}", path.display());
+        for fault in unused.iter().filter(|it| told.insert((path, &it.what))) {
+            let fault = fault.clone().within(path.display());
+            tracing::warn!(fault = fault.as_field(), "{}", fault.what);
         }
     }
 }

@@ -53,7 +53,7 @@ pub(super) async fn plan_rows(
             let fix = "nothing: the table is repaired in place of those changes, once the pipeline has \
                        caught up. With binlog_row_metadata = FULL, rows carry their own definition";
             let fault = fault.reworded(|what| format!("{what}, so its rows are passed over"));
-            cx.warn(Warning::Repair, &name, 1, Fault { fix: fix.to_owned(), ..fault });
+            cx.warn(Warning::Repair, &name, 1, Fault { fix: fix.into(), ..fault });
             Ok(plans.pass_over(map, name))
         }
         planned => planned,

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::action::{Note, ServerInfo, SinkQuestion, SourceQuestion};
 use super::batcher::Batcher;
 use super::context::{Context, Engine};
-use super::faults::LOST_STATE;
+use super::faults::restore_state;
 use super::gaps::{self, Gap};
 use super::live_definitions::{self, LiveDefinitions};
 use super::plans::Plans;
@@ -23,7 +23,7 @@ use super::{columns, lost_topics, other_databases};
 use crate::config::{ExistingRows, Pipeline};
 use crate::hiding::unseal_ranges;
 use crate::model::{
-    Cause, Checkpoint, Fault, GtidSet, Position, RepairCause, Request, Symptom, Unlogged,
+    Cause, Checkpoint, Fault, Fix, GtidSet, Position, RepairCause, Request, Symptom, Unlogged,
 };
 use crate::schema::Catalog;
 use crate::state::{Definition, Definitions, Owner, State, Subject};
@@ -217,8 +217,8 @@ fn yield_to_other(history: &History, last_claim: Option<&Owner>) -> Result<(), F
                     .unwrap_or_default()
             ),
             match history.settings.repairs() {
-                true => "start the pipeline again, which repairs its topics".to_owned(),
-                false => format!("unless it was reset on purpose, {LOST_STATE}"),
+                true => "start the pipeline again, which repairs its topics".into(),
+                false => Fix::from("unless it was reset on purpose, ") + restore_state(),
             },
         )),
     }
@@ -235,7 +235,7 @@ pub(crate) fn require_checkpoint(config: &Pipeline, state: &State) -> Result<(),
 
 fn lost(config: &Pipeline, part: &str) -> Fault {
     let what = format!("state topic {} has lost {part}", config.identity.state_topic());
-    Fault::refused(what, LOST_STATE).with(Symptom::LostState)
+    Fault::refused(what, restore_state()).with(Symptom::LostState)
 }
 
 /// Opens the server to read, and puts the checkpoint onto its log. If that is past a gap, it gives

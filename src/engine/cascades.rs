@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::faults::read_again;
 use crate::binlog::{RowDecoder, RowScratch, RowsEvent, RowsKind};
-use crate::model::{Change, Fault, ForeignKey, Table, TableName, Warning};
+use crate::model::{Change, Fault, ForeignKey, Table, TableName, Warning, fix};
 use crate::schema::{Catalog, Entry};
 
 /// A foreign key through which changes to one table reach captured tables.
@@ -109,13 +109,14 @@ pub(super) fn from_parent(
 pub(super) fn warn_of_keys(cx: &Context, table: &Table) {
     for key in table.foreign_keys.iter().filter(|key| key.follows_delete || key.follows_update) {
         let (child, ForeignKey { name, parent, .. }) = (&table.name, key);
+        let argument = child.argument();
         let fault = Fault::refused(
             format!(
                 "{child} has the cascading foreign key {name} to {parent}, and the server does not log the rows that it changes"
             ),
-            format!(
-                "change child rows with statements of their own first, or use MySQL 9.6 or later, which logs them. Else `binwake verify FILE {} --repair` puts the topic right",
-                child.argument()
+            fix!(
+                "change child rows with statements of their own first, or use MySQL 9.6 or later, which \
+                 logs them. Else `binwake verify " FILE " {argument} --repair` puts the topic right"
             ),
         );
         cx.warn_once(Warning::CascadingKey, format!("{child} {name}"), fault);

@@ -9,7 +9,7 @@ use super::plans::Plans;
 use crate::config::{Pipeline, SnapshotMode};
 use crate::format;
 use crate::hiding::Hiding;
-use crate::model::{Fault, Progress, Purpose, Request, Table, TableName, Warning};
+use crate::model::{Fault, Progress, Purpose, Request, Table, TableName, Warning, fix};
 use crate::state::{Definition, Definitions, Posted, State, Subject};
 
 /// Gives the requests for those readings. `sent` has the tables that were captured before.
@@ -117,21 +117,22 @@ fn older_records(
     has_new_keys: bool,
 ) -> Fault {
     let (topic, argument) = (format::route(config, table).topic, table.argument());
-    let repair = format!(
-        "its rows have new keys, so run `binwake verify FILE {argument} --repair`, which deletes \
+    let repair = fix!(
+        "its rows have new keys, so run `binwake verify " FILE " {argument} --repair`, which deletes \
          them under the old ones. "
     );
-    let repair = if has_new_keys { &repair } else { "" };
+    let repair = if has_new_keys { repair } else { "".into() };
     Fault::refused(
         format!(
             "{table}: [columns] hides {} from now on, but topic {topic} still holds the old \
              records, which show those values",
             columns.join(", ")
         ),
-        format!(
-            "{repair}`binwake verify FILE {argument}` counts the old records until retention or \
-             compaction has removed them. To be rid of them now, stop the pipeline, delete the \
-             topic, run `binwake snapshot FILE {argument}`, and start it"
-        ),
+        repair
+            + fix!(
+                "`binwake verify " FILE " {argument}` counts the old records until retention or \
+                 compaction has removed them. To be rid of them now, stop the pipeline, delete the \
+                 topic, run `binwake snapshot " FILE " {argument}`, and start it"
+            ),
     )
 }

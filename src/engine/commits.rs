@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::pacing::{BatchEnd, CommitTiming, QueueShare};
-use crate::model::{Checkpoint, Fault, Operation, Records, TopicId};
+use crate::model::{Checkpoint, Fault, Operation, Records, TopicId, fix};
 use crate::state::Definitions;
 
 /// Records, and the state that holds once Kafka has them.
@@ -96,8 +96,10 @@ impl Committer {
                 format!(
                     "the state topic ends at commit {stored}, although commit {known} was acknowledged"
                 ),
-                "wait: a broker that was cut off may not know yet that it has lost the lead. If this lasts, \
-                 the brokers have lost records: start again, then run `binwake verify FILE --repair`",
+                fix!(
+                    "wait: a broker that was cut off may not know yet that it has lost the lead. If this lasts, \
+                     the brokers have lost records: start again, then run `binwake verify " FILE " --repair`"
+                ),
             ));
         }
         let went_through = self.unanswered.take().filter(|_| stored == known + 1);

@@ -6,7 +6,7 @@ use super::faults::read_again;
 use super::plans::Plans;
 use super::publishing::Publishing;
 use super::writes;
-use crate::model::{Fault, TableName, Warning};
+use crate::model::{Fault, Fix, TableName, Warning, fix};
 use crate::schema::Effect;
 
 pub(super) fn warn(
@@ -57,7 +57,8 @@ pub(super) fn warn(
         let fix = match kind {
             Warning::TableGone => cure_for_gone(&table, successor.as_ref()),
             Warning::ValuesChanged => {
-                format!("if consumers need those, run `binwake snapshot FILE {}`", table.argument())
+                let argument = table.argument();
+                fix!("if consumers need those, run `binwake snapshot " FILE " {argument}`")
             }
             _ => read_again(&table.argument()),
         };
@@ -98,13 +99,11 @@ pub(super) fn warn_of_vacant_names(
 }
 
 /// `successor` is the captured name that the table has now.
-fn cure_for_gone(table: &TableName, successor: Option<&TableName>) -> String {
-    let moved = successor.map(|to| {
-        format!("to bring its rows to the topic of {to}, {}; ", read_again(&to.argument()))
+fn cure_for_gone(table: &TableName, successor: Option<&TableName>) -> Fix {
+    let moved = successor.map_or("".into(), |to| {
+        fix!("to bring its rows to the topic of {to}, ") + read_again(&to.argument()) + "; "
     });
-    format!(
-        "{}delete the topic of {table} if nobody needs it, or if that name is used again, {}",
-        moved.unwrap_or_default(),
-        read_again(&table.argument())
-    )
+    moved
+        + format!("delete the topic of {table} if nobody needs it, or if that name is used again, ")
+        + read_again(&table.argument())
 }

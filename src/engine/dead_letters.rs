@@ -8,7 +8,7 @@ use super::context::Context;
 use super::faults::read_again;
 use crate::config::Oversize;
 use crate::model::{
-    Fault, Gtid, Operation, Place, Record, Warning, advised_record_limit, request_limit_advice,
+    Fault, Gtid, Operation, Place, Record, Warning, advised_record_limit, fix, request_limit_advice,
 };
 
 /// A longer key is named by its beginning, so that the dead letter itself stays small.
@@ -52,7 +52,7 @@ pub(super) async fn set_aside(
         let what = format!("the record is {size} bytes{both}, and {obstacle}");
         let refused = |what: &str, fix| Fault::refused(what, fix).in_row(Some(&table), Some(&key));
         if kafka.oversize == Oversize::Stop {
-            let fix = format!(
+            let fix = fix!(
                 "{raise}. Then start again; or set [kafka] oversize = \"dead-letter\" to go on without such records"
             );
             return Err(refused(&what, fix));
@@ -85,7 +85,7 @@ pub(super) async fn set_aside(
         });
         let fault = refused(
             &format!("{what}; a dead letter in {} points to it", kafka.dead_letter_topic),
-            format!("{raise}. Then restart the pipeline, and {}", read_again(&table.argument())),
+            fix!("{raise}. Then restart the pipeline, and ") + read_again(&table.argument()),
         );
         cx.warn(Warning::DeadLetter, format!("{table} {key} {what}"), 1, fault);
     }

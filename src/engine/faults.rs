@@ -2,32 +2,41 @@
 
 use crate::binlog::{DecodeError, HeldEvent, Transaction, kind};
 use crate::format::EncodeError;
-use crate::model::{Fault, Symptom, Table, TableName};
+use crate::model::{Fault, Fix, Symptom, Table, TableName, fix};
 
 pub(crate) const EXCLUDE: &str =
     "to go on without this table, put it into [capture] exclude_tables";
 
-pub(crate) const LOST_STATE: &str = "put back an export with `binwake state set FILE --from EXPORT`. \
-    Without one, run `binwake state reset FILE`, start the pipeline, and run `binwake verify FILE \
-    --repair`, which makes up for the changes in between";
-
-/// The cure for topics that have come to differ from their tables.
-pub(super) fn read_again(tables: &str) -> String {
-    format!("run `binwake verify FILE {tables} --repair`")
-}
-
-/// The way past a transaction that cannot be published.
-pub(super) fn skipping(transaction: &Transaction, tables: &str) -> String {
-    format!(
-        "To go on without this transaction's rows, add skip_transactions = [\"{}\"] under [capture] and start again; afterwards {}",
-        transaction.name(),
-        read_again(tables)
+pub(crate) fn restore_state() -> Fix {
+    fix!(
+        "put back an export with `binwake state set " FILE " --from EXPORT`. Without one, run \
+         `binwake state reset " FILE "`, start the pipeline, and run `binwake verify " FILE
+        " --repair`, which makes up for the changes in between"
     )
 }
 
+/// The cure for topics that have come to differ from their tables.
+pub(super) fn read_again(tables: &str) -> Fix {
+    fix!("run `binwake verify " FILE " {tables} --repair`")
+}
+
+/// The way past a transaction that cannot be published.
+pub(super) fn skipping(transaction: &Transaction, tables: &str) -> Fix {
+    let name = transaction.name();
+    fix!(
+        "To go on without this transaction's rows, add skip_transactions = [\"{name}\"] under \
+         [capture] and start again; afterwards "
+    ) + read_again(tables)
+}
+
 /// A refusal whose fix ends in [`skipping`].
-pub(super) fn skippable(what: String, fix: &str, commit: &Transaction, tables: &str) -> Fault {
-    Fault::refused(what, format!("{fix}. {}", skipping(commit, tables))).with(Symptom::Skippable)
+pub(super) fn skippable(
+    what: String,
+    fix: impl Into<Fix>,
+    commit: &Transaction,
+    tables: &str,
+) -> Fault {
+    Fault::refused(what, fix.into() + ". " + skipping(commit, tables)).with(Symptom::Skippable)
 }
 
 /// `held` has the event, and `commit` commits it.
@@ -71,12 +80,13 @@ pub(super) fn unencodable(
         (Some(fix), EncodeError::Step { .. }) => {
             return Fault::refused(error.to_string(), fix).in_row(Some(table), key);
         }
-        (Some(fix), _) => fix,
+        (Some(fix), _) => fix.into(),
         (_, EncodeError::UnprovenLabel { .. }) => {
-            "MySQL 5.7 shows such a label whole only in a row: keep a row with it in the table and start again, with a longer [mysql] timeout if the table is large. On other servers, set binlog_row_metadata = FULL for the future"
+            "MySQL 5.7 shows such a label whole only in a row: keep a row with it in the table and start again, with a longer [mysql] timeout if the table is large. On other servers, set binlog_row_metadata = FULL for the future".into()
         }
-        _ => &format!(
-            "if DDL was run without being logged, run `binwake state forget-table FILE {argument}` and start again"
+        _ => fix!(
+            "if DDL was run without being logged, run `binwake state forget-table " FILE
+            " {argument}` and start again"
         ),
     };
     skippable(error.to_string(), fix, commit, &argument).in_row(Some(table), key)

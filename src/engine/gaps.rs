@@ -7,7 +7,7 @@ use super::plans::{Plans, hidden_definitions};
 use super::snapshot::Snapshots;
 use crate::config::{Pipeline, PurgedLog};
 use crate::hiding::Hiding;
-use crate::model::{Checkpoint, Fault, Position, RepairCause, Symptom, Unlogged, Warning};
+use crate::model::{Checkpoint, Fault, Fix, Position, RepairCause, Symptom, Unlogged, Warning};
 use crate::schema::Catalog;
 use crate::state::{Definition, Definitions, State, Subject, definitions_of};
 
@@ -32,12 +32,11 @@ impl Gap {
             Some(Symptom::LostState | Symptom::MayHaveLostState)
                 if config.columns.hides_anything() =>
             {
-                let fix = format!(
+                let fix = Fix::from(
                     "only the state knew which columns were renamed or copied from hidden ones, so \
-                     first see that [columns] names each of them. Then: {}",
-                    stop.fix
+                     first see that [columns] names each of them. Then: ",
                 );
-                return Err(Fault { fix, ..stop });
+                return Err(Fault { fix: fix + stop.fix, ..stop });
             }
             Some(Symptom::LostState | Symptom::MayHaveLostState) => {
                 (RepairCause::Capture, "keep the state topic from being deleted")
@@ -49,7 +48,7 @@ impl Gap {
             "nothing now: the pipeline repairs the topics, though consumers miss the single \
              changes in between. To avoid that in future, {fix}"
         );
-        Ok(Self { cause, warning: Fault { fix, symptom: None, ..stop } })
+        Ok(Self { cause, warning: Fault { fix: fix.into(), symptom: None, ..stop } })
     }
 
     /// The same for a run, which may have no topics to repair.

@@ -11,7 +11,7 @@ use super::action::{SinkQuestion, SourceQuestion, TablesByTopic};
 use super::plans::Plans;
 use super::snapshot::can_be_repaired;
 use crate::config::SnapshotMode;
-use crate::model::{Fault, Progress, Purpose, Request, Scan, Symptom, TableName, Warning};
+use crate::model::{Fault, Progress, Purpose, Request, Scan, Symptom, TableName, Warning, fix};
 use crate::state::{Definition, Definitions, State, Subject, TopicUuid, TopicUuids, lost_among};
 
 /// So many tables are named in a message.
@@ -196,8 +196,8 @@ fn refuse(lost: &[(&str, &TableName)], found: &TopicUuids) -> Result<(), Fault> 
     };
     let stop = Fault::refused(
         what,
-        format!(
-            "run `binwake snapshot FILE {tables}` and start again, which fills the topic anew. With \
+        fix!(
+            "run `binwake snapshot " FILE " {tables}` and start again, which fills the topic anew. With \
              `--where false`, it gets only later changes. If nobody needs a table any more, put it \
              into [capture] exclude_tables"
         ),

@@ -67,7 +67,7 @@ pub(crate) use commits::{Batch, CommitStep, Committer};
 pub(crate) use context::Engine;
 pub(crate) use dry_run::dry_run;
 pub(crate) use encode_job::Encoded;
-pub(crate) use faults::{EXCLUDE, LOST_STATE};
+pub(crate) use faults::{EXCLUDE, restore_state};
 pub(crate) use gaps::{Gap, after_a_jump, skips_nothing};
 pub(crate) use lost_topics::refuse_lost_topics;
 pub(crate) use pacing::CommitTiming;

@@ -21,7 +21,10 @@ pub(super) async fn wait_for_resume(
     publisher.batcher.commit(position).await?;
     cx.order(Order::HangUpSource);
     cx.note(Note::Paused(true));
-    tracing::info!("paused at {position}: `binwake resume FILE` has it go on");
+    tracing::info!(
+        "paused at {position}: `binwake resume {}` has it go on",
+        cx.config().arguments()
+    );
     while publisher.snapshots.agenda.controls().paused_since.is_some() {
         if let Some(ended) = cx.interruption() {
             return Ok(Some(ended));

@@ -27,7 +27,7 @@ use crate::format::{self, EncodeError, Outline, TableEncoder, Target};
 use crate::hiding::{Hiding, Stored};
 use crate::model::{
     Arrival, Charsets, ColumnHistory, Fault, Place, Symptom, Table, TableName, TopicId, TopicKind,
-    Warning,
+    Warning, fix,
 };
 use crate::schema::{Catalog, Entry};
 use crate::state::{Definition, Subject, definitions_of};
@@ -410,10 +410,15 @@ impl<'a> Plans<'a> {
         let table = self.stand_ins.of(table);
         refuse_system_versioning(&table)?;
         let decoder = self.decoder(&table, map).map_err(|mismatch| match mismatch {
-            Mismatch::ColumnCount { .. } | Mismatch::Column { .. } => Fault::refused(
-                format!("{mismatch}: DDL was probably run without being logged"),
-                format!("if the live definition is the one for these rows, run `binwake state forget-table FILE {}` and start again", name.argument()),
-            ).with(Symptom::Redefined),
+            Mismatch::ColumnCount { .. } | Mismatch::Column { .. } => {
+                let argument = name.argument();
+                let fix = fix!(
+                    "if the live definition is the one for these rows, run `binwake state forget-table "
+                    FILE " {argument}` and start again"
+                );
+                let what = format!("{mismatch}: DDL was probably run without being logged");
+                Fault::refused(what, fix).with(Symptom::Redefined)
+            }
             other => Fault::refused(other.to_string(), EXCLUDE),
         })?;
         let capture = self.capture(&table, topics).await?;

@@ -82,7 +82,7 @@ impl<'a> PreparedTransactions<'a> {
         let ended = published.map_err(|mut fault| {
             if fault.cause == Cause::Refused && !fault.is(Symptom::Skippable) {
                 fault.fix += ". If DDL came between this transaction's PREPARE and its COMMIT: ";
-                fault.fix += &skipping(commit, "TABLE...");
+                fault.fix += skipping(commit, "TABLE...");
             }
             fault
         })?;

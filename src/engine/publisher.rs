@@ -195,7 +195,7 @@ impl<'a> Publisher<'a> {
                 "skipped transaction {name}, as [capture] skip_transactions asks: its rows are not in Kafka"
             );
             let fix = match self.cx.settings.repairs() {
-                true => "nothing: the tables that it has written to are repaired".to_owned(),
+                true => "nothing: the tables that it has written to are repaired".into(),
                 false => read_again("TABLE..."),
             };
             self.cx.warn(Warning::SkippedTransaction, name, 1, Fault::refused(what, fix));

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::input::{InputFile, text_of};
 use super::{Translation, text::Text};
-use crate::config::{self, Properties, Secret};
+use crate::config::{self, Properties, Secret, Sender};
 use crate::kafka::{Cluster, Seen, TopicScanner};
 use crate::model::{Fault, Start};
 
@@ -180,7 +180,12 @@ fn cluster(state: &Translation) -> Result<Cluster, Fault> {
             properties.add(key, Secret::literal(&value))?;
         }
     }
-    Ok(Cluster { brokers, client_id: "binwake-import".into(), properties: properties.reveal()? })
+    Ok(Cluster {
+        brokers,
+        client_id: "binwake-import".into(),
+        sender: Sender::Pipeline,
+        properties: properties.reveal()?,
+    })
 }
 
 /// Old workers wrapped keys and values in an envelope with a schema.

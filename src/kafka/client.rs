@@ -14,6 +14,7 @@ use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 use super::login::{self, Login, Native};
+use crate::config::Sender;
 use crate::model::{Cause, Fault, Symptom};
 use crate::tls::{self, TlsFailure};
 
@@ -27,6 +28,8 @@ pub(super) const NO_TRANSACTIONS: &str = "bring back any broker that is down. Tr
 pub(crate) struct Cluster {
     pub brokers: String,
     pub client_id: String,
+    /// Decides whether fixes name the keys of a pipeline file or the relay's flags.
+    pub sender: Sender,
     /// The user's own librdkafka properties.
     pub properties: Vec<(String, String)>,
 }
@@ -192,8 +195,10 @@ impl Cluster {
         reason: &str,
     ) -> Fault {
         let mechanism = self.property("sasl.mechanism").unwrap_or_default();
-        let (cause, fix) =
-            login.map_or_else(|| cause_and_fix(code), |it| (Cause::Refused, it.fix(mechanism)));
+        let (cause, fix) = match login {
+            Some(refusal) => (Cause::Refused, refusal.fix(mechanism)),
+            None => cause_and_fix(code, self.sender),
+        };
         let what = format!("Kafka at {}: {doing}: {reason}", self.brokers);
         Fault { symptom: login.map(|_| Symptom::LoginRefused), ..Fault::new(cause, what, fix) }
     }
@@ -250,7 +255,11 @@ pub(super) fn while_rotating(fault: Fault) -> Fault {
     fault.with(Symptom::LoginRefused)
 }
 
-fn cause_and_fix(code: Code) -> (Cause, &'static str) {
+fn cause_and_fix(code: Code, sender: Sender) -> (Cause, &'static str) {
+    let either = |for_pipeline, for_relay| match sender {
+        Sender::Pipeline => for_pipeline,
+        Sender::Relay => for_relay,
+    };
     let refused = |fix| (Cause::Refused, fix);
     match code {
         Code::UnsupportedSASLMechanism => {
@@ -267,26 +276,30 @@ fn cause_and_fix(code: Code) -> (Cause, &'static str) {
             refused("grant this principal Write on its topics, or IdempotentWrite on the cluster")
         }
         Code::UnsupportedFeature | Code::UnsupportedVersion | Code::UnsupportedForMessageFormat => {
-            refused(
+            refused(either(
                 "if these brokers have no transactions, set [kafka] delivery = \"at-least-once\"",
-            )
+                "use brokers that have transactions, which the relay needs",
+            ))
         }
         Code::UnsupportedCompressionType => refused("choose a compression that these brokers take"),
-        Code::InvalidTransactionTimeout => {
-            refused("lower [kafka] timeout, or raise the brokers' transaction.max.timeout.ms")
-        }
-        Code::InvalidReplicationFactor => {
-            refused("set [kafka] replication to at most the number of brokers")
-        }
+        Code::InvalidTransactionTimeout => refused(either(
+            "lower [kafka] timeout, or raise the brokers' transaction.max.timeout.ms",
+            "lower --timeout, or raise the brokers' transaction.max.timeout.ms",
+        )),
+        Code::InvalidReplicationFactor => refused(either(
+            "set [kafka] replication to at most the number of brokers",
+            "create the topic yourself, with no more replicas than there are brokers",
+        )),
         // Event Hubs throttles with this.
         Code::PolicyViolation => (
             Cause::Unavailable,
             "raise the service's throughput, or see which of its policies refuses this request",
         ),
-        Code::InvalidTopic => refused(
+        Code::InvalidTopic => refused(either(
             "choose another topic name or [kafka] topic_prefix: Kafka also refuses two names that \
              differ only in `.` and `_`",
-        ),
+            "choose another topic name: Kafka also refuses two that differ only in `.` and `_`",
+        )),
         Code::InvalidRecord => refused(
             "a compacted topic takes no record without a key: give the table a primary key, or set \
              the topic's cleanup.policy to delete",
@@ -300,7 +313,10 @@ fn cause_and_fix(code: Code) -> (Cause, &'static str) {
         | Code::InvalidTransactionalState
         | Code::InvalidProducerIdMapping => (
             Cause::Fenced,
-            "run one copy of each pipeline; if only one runs, its transaction outlasted [kafka] timeout",
+            either(
+                "run one copy of each pipeline; if only one runs, its transaction outlasted [kafka] timeout",
+                "nothing is lost: a transaction outlasted --timeout",
+            ),
         ),
         Code::InvalidTimestamp => refused(
             "set this machine's clock, or widen the topic's message.timestamp.before.max.ms and \
@@ -320,8 +336,12 @@ fn cause_and_fix(code: Code) -> (Cause, &'static str) {
         ),
         _ => (
             Cause::Unavailable,
-            "check that the brokers are up, that [kafka] brokers and their advertised listeners can be \
-             reached from here, and that the property security.protocol is the listener's",
+            either(
+                "check that the brokers are up, that [kafka] brokers and their advertised listeners can \
+                 be reached from here, and that the property security.protocol is the listener's",
+                "check that the brokers are up, that --brokers and their advertised listeners can be \
+                 reached from here, and that the property security.protocol is the listener's",
+            ),
         ),
     }
 }

@@ -19,8 +19,8 @@ use super::topics::Spans;
 use super::wire::{Pending, RequestError, code};
 use super::{Cluster, Metadata};
 use crate::identity::is_state_topic;
-use crate::model::Fault;
-use crate::state::REPLACE_STATE;
+use crate::model::{Fault, Fix, fix};
+use crate::state::replace_state;
 
 const PAUSE: Duration = Duration::from_millis(50);
 /// How long a leader holds back an answer that has no batches.
@@ -295,16 +295,18 @@ pub(super) fn damaged(cluster: &Cluster, topic: &str, reason: &str) -> Fault {
     if is_state_topic(topic) {
         return Fault::refused(
             format!("Kafka at {}: state topic {topic} is damaged: {reason}", cluster.brokers),
-            format!(
+            Fix::from(
                 "if the topic has other replicas, make one of them its leader with \
-                 kafka-reassign-partitions.sh, and start again. Else {REPLACE_STATE}"
-            ),
+                 kafka-reassign-partitions.sh, and start again. Else ",
+            ) + replace_state(),
         );
     }
     Fault::refused(
         format!("Kafka at {}: cannot read topic {topic}: {reason}", cluster.brokers),
-        "a batch is damaged. If the partition has other replicas, make one of them its leader. \
-         Else stop the pipeline, delete the topic, run `binwake snapshot FILE TABLE`, and start it",
+        fix!(
+            "a batch is damaged. If the partition has other replicas, make one of them its leader. \
+             Else stop the pipeline, delete the topic, run `binwake snapshot " FILE " TABLE`, and start it"
+        ),
     )
 }
 

@@ -16,6 +16,7 @@ use super::creation::{
 use super::fetcher::{Fetcher, Isolation};
 use super::metadata::id_of;
 use super::wire::code;
+use crate::config::Sender;
 use crate::identity::is_reserved_topic;
 use crate::model::Fault;
 use crate::state::TopicUuid;
@@ -334,9 +335,9 @@ impl Topics {
     /// What is said of a cluster is said once, however many topics and pipelines it has.
     fn warn_once(&self, warnings: Vec<Fault>) {
         static WARNED: Mutex<BTreeSet<(String, String)>> = Mutex::new(BTreeSet::new());
-        for Fault { what, fix, .. } in warnings {
-            if WARNED.lock().insert((self.cluster.brokers.clone(), what.clone())) {
-                tracing::warn!(fix, "{what}");
+        for fault in warnings {
+            if WARNED.lock().insert((self.cluster.brokers.clone(), fault.what.clone())) {
+                tracing::warn!(fault = fault.as_field(), "{}", fault.what);
             }
         }
     }
@@ -361,7 +362,7 @@ impl Topics {
                 let reason = format!("{code}: {words}");
                 let reason = reason.trim_end_matches([':', ' ']);
                 let fault = self.cluster.explain(&doing, None, code, reason);
-                let fault = match creation_fix(topic, code) {
+                let fault = match creation_fix(topic, code, self.cluster.sender) {
                     Some(fix) => Fault::refused(fault.what, fix),
                     None => fault,
                 };
@@ -383,7 +384,7 @@ fn described(offer: &Offer, spec: &TopicSpec) -> String {
 }
 
 /// For the codes that mean something else in the answer to another request.
-fn creation_fix(topic: &str, code: Code) -> Option<&'static str> {
+fn creation_fix(topic: &str, code: Code, sender: Sender) -> Option<&'static str> {
     match code {
         Code::UnsupportedVersion => Some("create the topic yourself, with those settings"),
         Code::InvalidReplicationFactor => None,
@@ -398,6 +399,8 @@ fn creation_fix(topic: &str, code: Code) -> Option<&'static str> {
             "have the cluster allow this topic, or create it yourself. If it is the name of a \
              pipeline's side topic that Kafka refuses, give it another with a rule under [routing]",
         ),
+        _ if sender == Sender::Relay => is_negotiable(code)
+            .then_some("have the cluster allow this topic, or create it yourself"),
         _ => is_negotiable(code).then_some(
             "correct [kafka] partitions, replication or topic_config, or create the topic yourself",
         ),

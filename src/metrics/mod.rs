@@ -183,8 +183,8 @@ impl Metrics {
             }
         }
         logged.insert(key, Instant::now());
-        let Fault { what, fix, .. } = explain();
-        tracing::warn!(fix, "{what}");
+        let fault = explain();
+        tracing::warn!(fault = fault.as_field(), "{}", fault.what);
     }
 
     /// For a standing fact, which is counted once however often it is noticed.
@@ -250,7 +250,7 @@ impl Metrics {
         } else if was_explained {
             tracing::warn!("{line}");
         } else {
-            tracing::warn!(is_fault = true, fix = fault.fix, "{line}{}", fault.details());
+            tracing::warn!(fault = fault.as_field(), "{line}{}", fault.details());
         }
     }
 
@@ -259,7 +259,7 @@ impl Metrics {
         let mut figures = self.figures();
         if figures.failure.is_none() {
             *figures.warnings.entry(Warning::Stall).or_default() += 1;
-            tracing::warn!(is_fault = true, fix = fault.fix, "{}", fault.what);
+            tracing::warn!(fault = fault.as_field(), "{}", fault.what);
         }
         figures.note_failure(fault);
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::TableName;
+use super::{Fix, TableName};
 
 /// Stands for row data where that may not be shown.
 pub(crate) const SEE_THE_LOG: &str = "(see the log)";
@@ -68,13 +68,13 @@ pub(crate) enum Symptom {
 /// Never holds a password, or any value of a row but its key. Each line feed in it is binwake's
 /// own, and is followed by an indent.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{what}\n  fix: {fix}")]
+#[error("{what}\n  fix: {}", fix.in_general())]
 pub(crate) struct Fault {
     pub cause: Cause,
     /// What failed and where, with the settings involved and their values.
     pub what: String,
     /// What to do.
-    pub fix: String,
+    pub fix: Fix,
     pub symptom: Option<Symptom>,
     /// `what` without its row data, if it has any: the log may show that, and the routes may not.
     /// So one fault's text goes into another's only by [`Self::reworded`] or [`Self::also`].
@@ -82,13 +82,13 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    pub(crate) fn new(cause: Cause, what: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self::of_lines(cause, on_one_line(what.into()), on_one_line(fix.into()))
+    pub(crate) fn new(cause: Cause, what: impl Into<String>, fix: impl Into<Fix>) -> Self {
+        Self::of_lines(cause, on_one_line(what.into()), fix.into().map(on_one_line))
     }
 
     /// For text of several lines, in which whatever came from outside is escaped already.
-    pub(crate) fn of_lines(cause: Cause, what: String, fix: String) -> Self {
-        Self { cause, what, fix, symptom: None, redacted: None }
+    pub(crate) fn of_lines(cause: Cause, what: String, fix: impl Into<Fix>) -> Self {
+        Self { cause, what, fix: fix.into(), symptom: None, redacted: None }
     }
 
     pub(crate) fn with(self, symptom: Symptom) -> Self {
@@ -99,15 +99,15 @@ impl Fault {
         self.symptom == Some(symptom)
     }
 
-    pub(crate) fn unavailable(what: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(crate) fn unavailable(what: impl Into<String>, fix: impl Into<Fix>) -> Self {
         Self::new(Cause::Unavailable, what, fix)
     }
 
-    pub(crate) fn refused(what: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(crate) fn refused(what: impl Into<String>, fix: impl Into<Fix>) -> Self {
         Self::new(Cause::Refused, what, fix)
     }
 
-    pub(crate) fn invalid(what: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(crate) fn invalid(what: impl Into<String>, fix: impl Into<Fix>) -> Self {
         Self::new(Cause::Invalid, what, fix)
     }
 
@@ -151,6 +151,11 @@ impl Fault {
         let what = join(&self.what, &other.what);
         let redacted = join(self.without_row_data(), other.without_row_data());
         Self { redacted: (redacted != what).then_some(redacted), what, ..self }
+    }
+
+    /// For the field `fault` of a log event, which then shows the fix, and keeps the fault's lines.
+    pub(crate) fn as_field(&self) -> &(dyn std::error::Error + 'static) {
+        self
     }
 
     pub(crate) fn without_row_data(&self) -> &str {

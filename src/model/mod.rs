@@ -1,5 +1,6 @@
 //! Plain data that every other module shares. No I/O.
 
+mod advice;
 mod charset;
 mod column_history;
 mod fault;
@@ -23,6 +24,7 @@ mod table;
 mod value;
 mod warning;
 
+pub(crate) use advice::{Fix, fix};
 pub(crate) use charset::{Charset, Charsets, max_bytes_per_character};
 pub(crate) use column_history::{Arrival, ColumnHistory, ColumnName, ColumnPast, VisibleChars};
 pub(crate) use fault::{

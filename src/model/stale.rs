@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::table::is_default;
-use super::{Fault, TableName, counted};
+use super::{Fault, TableName, counted, fix};
 
 /// Its word is the value of the header `RepairCause`.
 #[derive(
@@ -142,6 +142,7 @@ pub(crate) enum Shortfall {
 
 impl Shortfall {
     pub(crate) fn explain(self, table: &TableName) -> Fault {
+        let argument = table.argument();
         match self {
             Self::Retention => Fault::refused(
                 format!(
@@ -157,11 +158,10 @@ impl Shortfall {
                      tell whose they are, or a delete would also remove another writer's row",
                     counted(rows, "row")
                 ),
-                format!(
-                    "if nothing else writes to its topic, run `binwake verify FILE {} --repair \
-                     --sole-writer`. Else give each writer keys of its own, with unique_keys under \
-                     [routing]",
-                    table.argument()
+                fix!(
+                    "if nothing else writes to its topic, run `binwake verify " FILE " {argument} \
+                     --repair --sole-writer`. Else give each writer keys of its own, with unique_keys \
+                     under [routing]"
                 ),
             ),
             Self::Kept(rows) => Fault::refused(
@@ -185,18 +185,18 @@ impl Shortfall {
                 format!(
                     "the topics of {table} may differ from it, and [transforms] keeps them from being repaired"
                 ),
-                format!(
-                    "`binwake verify FILE {0}` gives the reason. `binwake snapshot FILE {0}` sends all its rows again, but deletes none",
-                    table.argument()
+                fix!(
+                    "`binwake verify " FILE " {argument}` gives the reason. `binwake snapshot " FILE
+                    " {argument}` sends all its rows again, but deletes none"
                 ),
             ),
             Self::Outbox => Fault::refused(
                 format!(
                     "the log may lack events of the outbox {table}, and no repair sends an event"
                 ),
-                format!(
-                    "find the rows that consumers lack, and send them with `binwake snapshot FILE {} --where CONDITION`",
-                    table.argument()
+                fix!(
+                    "find the rows that consumers lack, and send them with `binwake snapshot " FILE
+                    " {argument} --where CONDITION`"
                 ),
             ),
             Self::FlattenedWithoutKey => Fault::refused(

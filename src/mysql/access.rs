@@ -9,7 +9,7 @@ use mysql_async::Row;
 use super::Inspector;
 use super::connection::{Locks, Rejected};
 use super::errors::GONE;
-use super::sql::{account, rows_about};
+use super::sql::rows_about;
 use crate::config::TableFilter;
 use crate::model::{Fault, Grants, TableName, quote_identifier};
 
@@ -96,7 +96,7 @@ impl Inspector {
             return Ok(());
         }
         let endpoint = &self.server.endpoint;
-        let (table, account) = (name.quoted(), account(&endpoint.settings.user));
+        let (table, account) = (name.quoted(), &endpoint.account);
         Err(endpoint.refusal(
             format!("the account may not read every column of {name}"),
             format!(
@@ -115,7 +115,7 @@ impl Inspector {
             format!(
                 "run GRANT SELECT ON {quoted}.* TO {}, or have [capture] tables name only what the \
                  account may read",
-                account(&endpoint.settings.user)
+                endpoint.account
             ),
         )
     }

@@ -10,8 +10,9 @@ use tokio::time::timeout;
 
 use super::direct::Direct;
 use super::errors::{self, Doing};
+use super::sql::account;
 use crate::config::{Address, Mysql};
-use crate::model::Fault;
+use crate::model::{Fault, Fix};
 
 /// The protocol's largest packet. Events may exceed the server's own `max_allowed_packet`.
 pub(super) const LARGEST_PACKET: usize = 1 << 30;
@@ -31,12 +32,17 @@ const SESSION: &str = "SET NAMES utf8mb4, sql_mode = '', time_zone = '+00:00', \
 pub(crate) struct Endpoint {
     pub settings: Mysql,
     pub address: Address,
+    /// As SQL, for fixes. It has the usual host part, unless the server was asked.
+    pub account: String,
 }
 
 impl Endpoint {
     pub(crate) fn all(settings: &Mysql) -> Vec<Self> {
-        let endpoint =
-            |address: &Address| Self { settings: settings.clone(), address: address.clone() };
+        let endpoint = |address: &Address| Self {
+            settings: settings.clone(),
+            address: address.clone(),
+            account: account(&settings.user, "%"),
+        };
         settings.hosts.iter().map(endpoint).collect()
     }
 
@@ -71,7 +77,7 @@ impl Endpoint {
         }
     }
 
-    pub(crate) fn refusal(&self, what: impl std::fmt::Display, fix: impl Into<String>) -> Fault {
+    pub(crate) fn refusal(&self, what: impl std::fmt::Display, fix: impl Into<Fix>) -> Fault {
         Fault::refused(format!("{self}: {what}"), fix)
     }
 }

@@ -10,11 +10,11 @@
 use super::Server;
 use super::connection::Connection;
 use super::crash::{first_file_after_crash, note_crash};
-use super::errors::{START_OVER, is_about_position, not_in_log};
+use super::errors::{is_about_position, not_in_log, start_over};
 use super::events::{Events, Reading};
 use super::gtid_lookup::{first_committed, first_unread_file, is_used_again};
 use crate::binlog::kind;
-use crate::model::{Evidence, Fault, GtidSet, Landmark, Place, Position, Symptom, hex};
+use crate::model::{Evidence, Fault, Fix, GtidSet, Landmark, Place, Position, Symptom, hex};
 
 /// The position to read on from, and a warning if it had to take in GTIDs that were never logged.
 pub(crate) async fn continue_from(
@@ -125,14 +125,13 @@ impl<'a> ServerLog<'a> {
                      so only the node that was read will do";
         }
         let what = format!("cannot go on from {}: {what}", self.stored);
-        self.server.endpoint.refusal(what, START_OVER)
+        self.server.endpoint.refusal(what, start_over())
     }
 
     fn purge(&self, what: String) -> Fault {
-        let fix = format!(
-            "{START_OVER}. With [repair] purged_log = \"repair\", the pipeline goes on from the end \
-             of the log by itself, and repairs the topics"
-        );
+        let fix = start_over()
+            + ". With [repair] purged_log = \"repair\", the pipeline goes on from the end of the \
+               log by itself, and repairs the topics";
         Fault { fix, ..self.gap(what) }.with(Symptom::Purged)
     }
 
@@ -203,7 +202,7 @@ impl<'a> ServerLog<'a> {
             "the server lacks {lacking}, which the pipeline has already read: it has another history, \
              or was reset or restored{or_else}"
         ));
-        let fix = format!("if it is a replica that was stopped, start it. Else {START_OVER}");
+        let fix = Fix::from("if it is a replica that was stopped, start it. Else ") + start_over();
         Err(if self.is_same_server { stop } else { Fault { fix, ..stop } })
     }
 

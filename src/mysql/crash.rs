@@ -11,7 +11,7 @@ use super::connection::Connection;
 use super::events::{Events, Reading};
 use super::hosting::Hosting;
 use crate::binlog::kind;
-use crate::model::{Fault, GtidSet, Origin, Place, Position, Symptom};
+use crate::model::{Fault, GtidSet, Origin, Place, Position, Symptom, fix};
 
 const KEEPS_GTIDS_IN_INNODB: u32 = 80017;
 
@@ -58,12 +58,11 @@ impl Server {
                 "{sign}. With sync_binlog other than 1, that can cut from the binlog changes which \
                  the tables kept"
             ),
-            format!(
-                "go on after the crash with `binwake state set FILE --position {next}` (with \
+            fix!(
+                "go on after the crash with `binwake state set " FILE " --position {next}` (with \
                  --latest instead, if DDL has run since). Then start the pipeline, and run `binwake \
-                 verify FILE --repair` to put the topics right. To avoid this stop in future, {}",
-                self.hosting().set("sync_binlog", "1")
-            ),
+                 verify " FILE " --repair` to put the topics right. To avoid this stop in future, "
+            ) + self.hosting().set("sync_binlog", "1"),
         );
         stop.with(Symptom::Crashed)
     }

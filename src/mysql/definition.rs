@@ -8,7 +8,6 @@ use mysql_async::Row;
 
 use super::connection::{DEADLOCK, DEADLOCK_RETRIES, Locks, Rejected};
 use super::errors::{GONE, NOT_READABLE};
-use super::sql::account;
 use super::{Inspector, defaults, labels};
 use crate::model::{Fault, Place, Symptom, Table, TableName, quote_identifier};
 use crate::schema::{self, Catalog, Entry, Session, without_credentials};
@@ -165,7 +164,7 @@ impl Inspector {
             let fault = Fault::refused("the server has no such table any more", exclude);
             return Ok(Err(fault.with(Symptom::Redefined)));
         }
-        let account = account(&self.server.endpoint.settings.user);
+        let account = &self.server.endpoint.account;
         Ok(match live {
             Some(Entry::Known(table)) => Ok(Arc::unwrap_or_clone(table)),
             Some(Entry::Unknown { reason }) => Err(Fault::refused(reason, exclude)),

@@ -6,8 +6,7 @@ use std::time::Duration;
 use mysql_async::{DriverError, Error, IoError, ServerError};
 
 use super::Endpoint;
-use super::sql::account;
-use crate::model::{Cause, Fault, SEE_THE_LOG, Symptom};
+use crate::model::{Cause, Fault, Fix, SEE_THE_LOG, Symptom, fix};
 use crate::tls;
 
 pub(crate) const NO_PRIVILEGE: u16 = 1227;
@@ -20,10 +19,14 @@ pub(super) const NOT_READABLE: &[u16] =
 const QUOTING_NAMES: [u16; 7] = [1044, 1045, 1130, 1142, 1143, 1146, 1236];
 
 /// How to go on when the log that the checkpoint needs is gone.
-pub(crate) const START_OVER: &str = "point [mysql] host at a server that has this part of the log. If none has, \
-    give up the changes in between with `binwake state set FILE --latest`. The next start then repairs the \
-    topics; under [repair] enabled = false, `binwake verify FILE --repair` does. Or `binwake state reset FILE` \
-    starts afresh with a new snapshot";
+pub(super) fn start_over() -> Fix {
+    fix!(
+        "point [mysql] host at a server that has this part of the log. If none has, give up the \
+         changes in between with `binwake state set " FILE " --latest`. The next start then repairs \
+         the topics; under [repair] enabled = false, `binwake verify " FILE " --repair` does. Or \
+         `binwake state reset " FILE "` starts afresh with a new snapshot"
+    )
+}
 
 const CHECK_THE_SERVER: &str =
     "check that the server is up, and that [mysql] host and port can be reached from here";
@@ -139,14 +142,14 @@ fn read_words(error: &ServerError) -> (Option<Subcode>, Option<usize>) {
 }
 
 pub(super) fn fault(endpoint: &Endpoint, doing: Doing, error: &Error) -> Fault {
-    let settings = &endpoint.settings;
+    let Endpoint { settings, account, .. } = endpoint;
     let (cause, reason, fix) = match error {
         Error::Server(error) => {
-            let mut fault = server_fault(error, doing, &settings.user);
+            let mut fault = server_fault(error, doing, (&settings.user, account));
             if error.code == 1045 && doing == Doing::LoggingIn {
                 match settings.aws_iam {
-                    Some(_) => fault.fix = iam_fix(&settings.user),
-                    None => fault.fix += &settings.password.doubts(),
+                    Some(_) => fault.fix = iam_fix(account).into(),
+                    None => fault.fix += settings.password.doubts(),
                 }
             }
             return doing.failed(endpoint, fault);
@@ -195,7 +198,7 @@ pub(super) fn silence(endpoint: &Endpoint, doing: Doing, waited: Duration) -> Fa
 
 /// `why` completes "cannot start from there: ...".
 pub(super) fn not_in_log(why: impl Into<String>) -> Fault {
-    Fault::refused(why, START_OVER).with(Symptom::NotInLog)
+    Fault::refused(why, start_over()).with(Symptom::NotInLog)
 }
 
 /// The server has one error number for all that can be wrong with where a stream starts.
@@ -203,9 +206,9 @@ pub(super) fn is_about_position(fault: &Fault) -> bool {
     fault.is(Symptom::BadPosition) || fault.is(Symptom::GtidModeChanged)
 }
 
-fn server_fault(error: &ServerError, doing: Doing, user: &str) -> Fault {
+fn server_fault(error: &ServerError, doing: Doing, login: (&str, &str)) -> Fault {
     let (code, (subcode, quote)) = (error.code, read_words(error));
-    let (cause, fix) = cause_and_fix(code, subcode, doing, user);
+    let (cause, fix) = cause_and_fix(code, subcode, doing, login);
     let symptom = match (code, subcode) {
         (1040 | 1135 | 1203, _) | (_, Some(Subcode::SessionLimit)) => Some(Symptom::NoConnection),
         (1168 | 1814, _) => Some(Symptom::TableUnreadable),
@@ -225,12 +228,11 @@ fn server_fault(error: &ServerError, doing: Doing, user: &str) -> Fault {
     }
 }
 
-fn iam_fix(user: &str) -> String {
+fn iam_fix(account: &str) -> String {
     format!(
-        "turn on the database's IAM authentication, make {} IDENTIFIED WITH AWSAuthenticationPlugin \
+        "turn on the database's IAM authentication, make {account} IDENTIFIED WITH AWSAuthenticationPlugin \
          AS 'RDS', and allow the role rds-db:connect for that user. A token also fails if the \
-         clock or [mysql] aws_region is wrong, or if host is an alias and aws_host is not set",
-        account(user)
+         clock or [mysql] aws_region is wrong, or if host is an alias and aws_host is not set"
     )
 }
 
@@ -240,10 +242,14 @@ fn distrust(error: &impl Display) -> (Cause, String, String) {
     (Cause::Refused, format!("TLS failed: {error}"), fix.into())
 }
 
-fn cause_and_fix(code: u16, subcode: Option<Subcode>, doing: Doing, user: &str) -> (Cause, String) {
-    let account = account(user);
-    let refused = |fix: String| (Cause::Refused, fix);
-    let passing = |fix: &str| (Cause::Unavailable, fix.to_owned());
+fn cause_and_fix(
+    code: u16,
+    subcode: Option<Subcode>,
+    doing: Doing,
+    (user, account): (&str, &str),
+) -> (Cause, Fix) {
+    let refused = |fix: String| (Cause::Refused, fix.into());
+    let passing = |fix: &str| (Cause::Unavailable, fix.into());
     match code {
         // A missing replication grant is reported as a wrong password.
         1045 | NO_PRIVILEGE if doing == Doing::ReadingLog => {
@@ -279,7 +285,7 @@ fn cause_and_fix(code: u16, subcode: Option<Subcode>, doing: Doing, user: &str) 
             refused("raise the server's max_allowed_packet to 1G; if it is there, the file is damaged".into())
         }
         1236 if subcode == Some(Subcode::ReadFailed) => passing(CHECK_THE_SERVER),
-        1236 | 1373 | 1945 | 1955 => refused(START_OVER.into()),
+        1236 | 1373 | 1945 | 1955 => (Cause::Refused, start_over()),
         1040 => passing("raise the server's max_connections, or run fewer pipelines against it"),
         1203 => passing(&format!(
             "raise the server's max_user_connections, or run ALTER USER {account} WITH \
@@ -342,13 +348,13 @@ mod tests {
         server_fault(
             &ServerError { code, message: message.into(), state: String::new() },
             doing,
-            "cdc",
+            ("cdc", "'cdc'@'%'"),
         )
     }
 
     fn judged(code: u16, message: &str, doing: Doing) -> (Cause, Option<Symptom>, String) {
         let Fault { cause, symptom, fix, .. } = fault_of(code, message, doing);
-        (cause, symptom, fix)
+        (cause, symptom, fix.in_general())
     }
 
     #[test]

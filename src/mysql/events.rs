@@ -17,7 +17,7 @@ use super::payload::Payload;
 use super::{Endpoint, Server, dump};
 use crate::binlog::kind;
 use crate::identity::Identity;
-use crate::model::{Fault, GtidSet, Place};
+use crate::model::{Fault, GtidSet, Place, fix};
 
 /// The host that the server lists a shared reader under.
 pub(crate) const SHARED_READER: &str = "binwake-shared-reader";
@@ -253,9 +253,11 @@ impl Events {
     pub(super) fn damaged(&self, problem: &str) -> Fault {
         self.endpoint.refusal(
             format!("the binlog event at or after {} {problem}", self.place),
-            "start again, in case the network damaged it. If `mysqlbinlog --verify-binlog-checksum` \
-             fails on that file too, point [mysql] host at another server with the same GTIDs, or start \
-             afresh with `binwake state reset FILE`",
+            fix!(
+                "start again, in case the network damaged it. If `mysqlbinlog --verify-binlog-checksum` \
+                 fails on that file too, point [mysql] host at another server with the same GTIDs, or \
+                 start afresh with `binwake state reset " FILE "`"
+            ),
         )
     }
 

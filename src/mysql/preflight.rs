@@ -10,9 +10,8 @@ use super::Server;
 use super::connection::{Connection, Locks, field};
 use super::hosting::Hosting;
 use super::server::RETENTION_HOURS;
-use super::sql::account;
 use crate::config::Pipeline;
-use crate::model::{Cause, Fault, Symptom};
+use crate::model::{Cause, Fault, Fix, Symptom, fix};
 
 pub(crate) const CHOOSE_AN_ID: &str =
     "set [mysql] server_id to a number that no server or replica has";
@@ -90,11 +89,11 @@ impl<'a> Checks<'a> {
         Self { server, connection, findings: Findings::default() }
     }
 
-    fn refuse(&mut self, what: impl Display, fix: impl Into<String>) {
+    fn refuse(&mut self, what: impl Display, fix: impl Into<Fix>) {
         self.findings.refusals.push(self.server.endpoint.refusal(what, fix));
     }
 
-    fn warn(&mut self, what: impl Display, fix: impl Into<String>) {
+    fn warn(&mut self, what: impl Display, fix: impl Into<Fix>) {
         self.findings.warnings.push(self.server.endpoint.refusal(what, fix));
     }
 
@@ -120,7 +119,7 @@ impl<'a> Checks<'a> {
             (None, _) if matches!(hosting, Hosting::Own { .. } | Hosting::CloudSql) => return,
             (None, _) => {
                 if hosting.is_amazon() {
-                    let account = account(&server.endpoint.settings.user);
+                    let account = &server.endpoint.account;
                     fix += &format!(", and GRANT SELECT ON mysql.rds_configuration TO {account}");
                 }
                 let what = "did not check the binlog retention, which on this service is none by \
@@ -176,13 +175,13 @@ impl<'a> Checks<'a> {
     }
 
     fn judge_replica(&mut self, is_replica: bool) {
-        const REPAIR: &str =
-            "For what it has applied meanwhile, run `binwake verify FILE --repair`";
+        let repair =
+            fix!("For what it has applied meanwhile, run `binwake verify " FILE " --repair`");
         let (server, logs_applied) = (self.server, logs_applied(self.server));
         if server.is_galera() && !logs_applied {
             self.refuse(
                 "it is a Galera node that does not log the other nodes' changes (log_slave_updates = OFF)",
-                format!("turn that option on and restart it. {REPAIR}"),
+                Fix::from("turn that option on and restart it. ") + repair,
             );
             return;
         }
@@ -190,10 +189,10 @@ impl<'a> Checks<'a> {
             self.refuse(
                 "it is a replica that does not log what it applies (log_replica_updates = OFF, on older \
                  servers log_slave_updates), so its source's changes would be missed",
-                format!(
+                Fix::from(
                     "turn that option on and restart it, or point [mysql] host at its source. If it is a \
-                     replica no longer, run STOP REPLICA and RESET REPLICA ALL. {REPAIR}"
-                ),
+                     replica no longer, run STOP REPLICA and RESET REPLICA ALL. "
+                ) + repair,
             );
         }
         let is_parallel = is_replica
@@ -225,7 +224,7 @@ impl<'a> Checks<'a> {
         grants: Option<Vec<Row>>,
         most_connections: Option<Vec<Row>>,
     ) -> Result<(), Fault> {
-        let account = account(&self.server.endpoint.settings.user);
+        let account = &self.server.endpoint.account;
         let grants: Vec<String> = self.values(grants, GRANTS).await?;
         let allows_reading = |grant: &String| {
             let privileges = grant.split(" ON ").next().unwrap_or_default();
@@ -252,7 +251,7 @@ impl<'a> Checks<'a> {
     async fn id_is_free(&mut self, pipeline: &Pipeline) -> Result<(), Fault> {
         let (id, name) = (pipeline.mysql.server_id, pipeline.identity.replica_name());
         let Some(readers) = self.server.readers(self.connection).await? else {
-            let account = account(&pipeline.mysql.user);
+            let account = &self.server.endpoint.account;
             self.findings.unchecked.push(self.server.endpoint.refusal(
                 format!(
                     "did not check that server_id {id} is free: the account may not list replicas"

@@ -2,10 +2,10 @@
 
 use super::errors::is_about_position;
 use super::events::{Events, Reading};
-use super::sql::{account, literal, rows_about};
+use super::sql::{account, rows_about};
 use super::{Connection, Server};
 use crate::model::{
-    Column, ColumnType, Fault, Place, ServerVersion, Table, TableName, quote_identifier,
+    Column, ColumnType, Fault, Place, ServerVersion, Table, TableName, fix, quote_identifier,
 };
 
 /// The query ran out of time, on MySQL and on MariaDB.
@@ -31,8 +31,10 @@ impl Server {
         if self.has_gtids_of_its_own() {
             return Some(self.endpoint.refusal(
                 "wsrep_gtid_mode is OFF, so the pipeline cannot move to another Galera node",
-                "set wsrep_gtid_mode = ON and one wsrep_gtid_domain_id on all nodes, and restart the \
-                 cluster. Then run `binwake state set FILE --latest`, after which the topics are repaired",
+                fix!(
+                    "set wsrep_gtid_mode = ON and one wsrep_gtid_domain_id on all nodes, and restart the \
+                     cluster. Then run `binwake state set " FILE " --latest`, after which the topics are repaired"
+                ),
             ));
         }
         let mode = self.variable(&["gtid_mode"]).filter(|&mode| mode != "ON")?;
@@ -43,15 +45,15 @@ impl Server {
     }
 }
 
-/// The account as other fixes spell it, and as the server knows it.
-pub(crate) async fn account_spellings(
-    connection: &mut Connection,
-) -> Result<(String, String), Fault> {
-    let usual = account(&connection.endpoint.settings.user);
-    let current: Vec<String> = connection.rows("SELECT CURRENT_USER()").await?;
-    let actual = current.first().and_then(|current| current.rsplit_once('@'));
-    let actual = actual.map(|(user, host)| format!("{}@{}", literal(user), literal(host)));
-    Ok((usual.clone(), actual.unwrap_or(usual)))
+impl Connection {
+    /// Has fixes name the account as the server knows it, which may be with another host part.
+    pub(crate) async fn learn_account(&mut self) -> Result<(), Fault> {
+        let current: Vec<String> = self.rows("SELECT CURRENT_USER()").await?;
+        if let Some((user, host)) = current.first().and_then(|it| it.rsplit_once('@')) {
+            self.endpoint.account = account(user, host);
+        }
+        Ok(())
+    }
 }
 
 /// The server's guess, which takes no lock on the table.

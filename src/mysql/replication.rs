@@ -6,7 +6,6 @@ use mysql_async::Row;
 
 use super::Server;
 use super::connection::{Connection, field};
-use super::sql::account;
 use crate::model::{Fault, GtidSet, Symptom};
 
 impl Server {
@@ -43,7 +42,7 @@ impl Server {
             _ if self.gets_from_its_cluster(lacking) => true,
             Some(channels) => channels.iter().any(is_moving),
             None => {
-                let account = account(&self.endpoint.settings.user);
+                let account = &self.endpoint.account;
                 fix += &format!(
                     ". To let binwake see whether it replicates, run GRANT SLAVE MONITOR ON *.* TO {account}"
                 );

@@ -214,6 +214,8 @@ mod tests {
     fn a_folder_that_cannot_be_written_is_named_with_the_setting() {
         let settings = SpoolSettings { memory_bytes: 1, directory: "/no/such/folder".into() };
         let fault = spool_with(&[b"row".to_vec()], settings).err().unwrap();
-        assert!(fault.what.contains("/no/such/folder") && fault.fix.contains("spill_dir"));
+        assert!(
+            fault.what.contains("/no/such/folder") && fault.fix.in_general().contains("spill_dir")
+        );
     }
 }

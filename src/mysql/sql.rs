@@ -2,9 +2,8 @@
 
 use crate::model::TableName;
 
-/// The account as SQL, with the usual host part.
-pub(crate) fn account(user: &str) -> String {
-    format!("{}@'%'", literal(user))
+pub(super) fn account(user: &str, host: &str) -> String {
+    format!("{}@{}", literal(user), literal(host))
 }
 
 /// A view of `information_schema`, and the condition for one table's rows in it.

@@ -163,12 +163,7 @@ impl Relay {
             return Err(fault.within(format_args!("gave up after {patience} ({flag})")));
         }
         if failures == 0 || pacing::backoff(failures, LONGEST_BACKOFF, 1.0) == LONGEST_BACKOFF {
-            tracing::warn!(
-                is_fault = true,
-                fix = in_flags(&fault.fix),
-                "{}; trying again",
-                fault.what
-            );
+            tracing::warn!(fault = fault.as_field(), "{}; trying again", fault.what);
         }
         history.outage = Some((since, failures + 1));
         self.pause(pacing::backoff(failures, LONGEST_BACKOFF, fastrand::f64()).min(left));
@@ -244,17 +239,15 @@ impl Relay {
         }
         let all = Vec::from_iter(0..partitions);
         if has_output && consumer.committed(&all, *timeout + ABORT_GRACE)?.is_empty() {
-            let fix = format!(
-                "{}; or set the group's offsets with `kafka-consumer-groups.sh --reset-offsets`",
-                refusal.fix
-            );
+            let fix = refusal.fix.clone()
+                + "; or set the group's offsets with `kafka-consumer-groups.sh --reset-offsets`";
             return Err(Fault { fix, ..refusal.clone() }.within(format_args!(
                 "group {group} has no offsets, so the relay cannot tell what it has forwarded of \
                  {from} already"
             )));
         }
         tracing::warn!(
-            fix = in_flags(&refusal.fix),
+            fault = refusal.as_field(),
             "the relay's place is kept only until Kafka expires the offsets of group {group}: {}",
             refusal.what,
         );
@@ -304,21 +297,6 @@ impl Relay {
 /// No other process has our transactional id, so being fenced only means having been too slow.
 fn is_transient(fault: &Fault) -> bool {
     matches!(fault.cause, Cause::Unavailable | Cause::Fenced)
-}
-
-/// Fixes that pipelines share with the relay name keys of a file; the relay has flags.
-pub(crate) fn in_flags(fix: &str) -> String {
-    [
-        ("run one copy of each pipeline; if only one runs, its", "nothing is lost: a"),
-        ("[kafka] timeout", "--timeout"),
-        ("[kafka] brokers", "--brokers"),
-        ("`timeout` under [kafka]", "--timeout"),
-        ("`compression` under [kafka]", "--compression"),
-        ("`brokers`", "--brokers"),
-        ("set `buffer` under [kafka] instead", "remove it"),
-    ]
-    .iter()
-    .fold(fix.to_owned(), |fix, (key, flag)| fix.replace(key, flag))
 }
 
 /// Names a record for people: by its key and its place, never by its value.

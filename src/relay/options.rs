@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::output_topics::default_dead_letter;
 use super::{Delay, Filter, default_group};
-use crate::config::{self, Compression, Properties, Secret};
+use crate::config::{self, Compression, Properties, Secret, Sender};
 use crate::kafka::Cluster;
 use crate::model::Fault;
 
@@ -124,7 +124,12 @@ impl RelayOptions {
         let brokers = config::broker_list(&self.brokers)
             .map_err(|fix| Fault::invalid("--brokers is not a list of addresses", fix))?;
         let properties = self.properties()?.reveal()?;
-        Ok(Cluster { brokers, client_id: "binwake-relay".into(), properties })
+        Ok(Cluster {
+            brokers,
+            client_id: "binwake-relay".into(),
+            sender: Sender::Relay,
+            properties,
+        })
     }
 
     pub(crate) fn properties(&self) -> Result<Properties, Fault> {
@@ -164,11 +169,13 @@ fn add_pair(properties: &mut Properties, pair: &str) -> Result<(), Fault> {
             )
         })?;
     let name = name.trim();
-    // The flag always has a value, so the property would be ignored.
-    let flag = match config::canonical_property(name) {
-        "transaction.timeout.ms" => "--timeout",
-        "compression.type" => "--compression",
+    // Each of these flags always has a value, so the property would be ignored.
+    let fix = match config::canonical_property(name) {
+        "bootstrap.servers" => "use --brokers",
+        "transaction.timeout.ms" => "use --timeout",
+        "compression.type" => "use --compression",
+        "buffer.memory" => "remove it: it is a property of Java's Kafka client",
         _ => return properties.add(name, Secret::literal(value.trim())),
     };
-    Err(Fault::invalid(format!("the Kafka property `{name}` is refused"), format!("use {flag}")))
+    Err(Fault::invalid(format!("the Kafka property `{name}` is refused"), fix))
 }

@@ -192,7 +192,7 @@ impl<'a> RelayProducer<'a> {
                 .into();
         }
         let mut fault = self.cluster.refusal(&doing, code);
-        fault.fix += &advice;
+        fault.fix += advice;
         if matches!(code, Code::UnsupportedCompressionType | Code::UnsupportedForMessageFormat) {
             fault.symptom = Some(Symptom::CodecRefused);
         }

@@ -59,7 +59,8 @@ impl Transactions {
         {
             self.end(has_committed);
         }
-        let warn = |_: &str, Fault { what, fix, .. }| tracing::warn!(fix, "{what}");
+        let warn =
+            |_: &str, fault: Fault| tracing::warn!(fault = fault.as_field(), "{}", fault.what);
         Hanging::of(&mut writer, &warn)?.settle_by(topics, |open| {
             self.judge(&(open.topic.clone(), open.partition), open.offset)
         })

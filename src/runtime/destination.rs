@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::topic_spec::{KEEP_ALL, has_default_compaction, topic_spec};
-use crate::config::{Delivery, Kafka, Pipeline};
+use crate::config::{Delivery, Kafka, Pipeline, Sender};
 use crate::engine::{ReadyTopic, ReadyTopics, WantedTopic};
 use crate::format::start_of_topics;
 use crate::kafka::state::{Mailbox, StateTopic, StateWriter};
@@ -29,6 +29,7 @@ pub(crate) fn cluster(config: &Pipeline) -> Result<Cluster, Fault> {
     Ok(Cluster {
         brokers: config.kafka.require_brokers()?.to_owned(),
         client_id: config.identity.client_id(),
+        sender: Sender::Pipeline,
         properties: config.kafka.properties.reveal()?,
     })
 }

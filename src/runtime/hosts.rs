@@ -64,7 +64,7 @@ async fn open(
     if let Some(mut first) = refusals.next() {
         for other in refusals {
             first = first.also(&other);
-            first.fix += &format!("; and {}", other.fix);
+            first.fix = first.fix + "; and " + other.fix;
         }
         return Err(first);
     }

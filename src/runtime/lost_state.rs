@@ -11,10 +11,10 @@ use serde::Deserialize;
 
 use super::destination::{Destination, cluster};
 use crate::config::{Delivery, Pipeline, SnapshotMode};
-use crate::engine::{LOST_STATE, TablesByTopic};
+use crate::engine::{TablesByTopic, restore_state};
 use crate::kafka::state::StateWriter;
 use crate::kafka::{BatchHeaders, Seen, TopicScanner};
-use crate::model::{Fault, GtidSet, Symptom, TableName};
+use crate::model::{Fault, Fix, GtidSet, Symptom, TableName, fix};
 use crate::readback::{Author, Authorship, Maker, Traces, WriterId};
 use crate::registry::{Registry, Unpacker};
 use crate::state::{Producers, TopicUuid, TopicUuids};
@@ -83,7 +83,7 @@ pub(crate) fn refuse_earlier_run(destination: &Destination) -> Result<(), Fault>
         "the state in topic {state_topic} is gone, but Kafka knows that this pipeline has run \
          before"
     );
-    Err(stop(config, what, LOST_STATE).with(Symptom::LostState))
+    Err(stop(config, what, restore_state()).with(Symptom::LostState))
 }
 
 /// Where the tables' topics are gone as well, a snapshot leaves nothing missing and nothing stale.
@@ -209,20 +209,20 @@ fn refusal(config: &Pipeline, topic: &str, author: Author) -> Fault {
             "the state in topic {state_topic} is gone, but topic {topic} holds rows that this \
              pipeline has written"
         );
-        return stop(config, what, LOST_STATE).with(Symptom::LostState);
+        return stop(config, what, restore_state()).with(Symptom::LostState);
     }
     let what = format!(
         "there is no state in topic {state_topic}, but topic {topic} holds rows that this \
          pipeline may have written before it lost its state"
     );
-    let fix = format!(
-        "if this pipeline is new and those rows are another's, run `binwake state reset FILE` and \
-         start again. Else {LOST_STATE}"
+    let fix = fix!(
+        "if this pipeline is new and those rows are another's, run `binwake state reset " FILE
+        "` and start again. Else "
     );
-    stop(config, what, &fix).with(Symptom::MayHaveLostState)
+    stop(config, what, fix + restore_state()).with(Symptom::MayHaveLostState)
 }
 
-fn stop(config: &Pipeline, mut what: String, fix: &str) -> Fault {
+fn stop(config: &Pipeline, mut what: String, fix: Fix) -> Fault {
     if !config.repair.enabled {
         what += ". A first start would skip the changes since then, and leave deleted rows in the topics";
     }

@@ -308,7 +308,7 @@ impl MemberThread {
                 fault.or_else(|| self.membership.as_ref().map(Membership::last_fault))
         {
             self.is_cut_off = true;
-            tracing::warn!(fix = fault.fix, "{}; retrying", fault.what);
+            tracing::warn!(fault = fault.as_field(), "{}; retrying", fault.what);
             self.sender.tell(GroupNews::CutOff(Some(fault)));
         }
     }

@@ -40,8 +40,7 @@ impl Reload {
             successors.iter().zip(several_at_once(&successors, check::rehearse))
         {
             if let Err(fault) = outcome {
-                let fix = format!("{}; then send SIGHUP again", fault.fix);
-                let fault = Fault { fix, ..fault }
+                let fault = Fault { fix: fault.fix + "; then send SIGHUP again", ..fault }
                     .within(format!("pipeline {} could not start", config.identity));
                 refused.entry(config.path.clone()).or_insert(fault);
             }

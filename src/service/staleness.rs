@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::view::{seconds, timestamp};
-use crate::config::with_arguments;
 use crate::metrics::{Figures, TableProgress};
 use crate::model::{Checkpoint, Purpose, RepairCause, Shortfall, Staleness, TableName};
 use crate::state::State;
@@ -121,7 +120,7 @@ impl ShortfallView {
             Shortfall::Outbox => "outbox",
         };
         let fault = shortfall.explain(table);
-        let fix = with_arguments(&fault.fix, arguments);
+        let fix = fault.fix.naming(arguments);
         Self { table: table.to_string(), kind, message: fault.what, fix }
     }
 }

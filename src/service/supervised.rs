@@ -193,7 +193,10 @@ impl Supervised {
             }
             // It was run with settings, or under an assignment, that no longer hold.
             Err(fault) if was_stopped => {
-                self.config.span().in_scope(|| tracing::warn!(is_fault = true, "{}", fault.what))
+                let fault = Fault { fix: "nothing: this run was being stopped".into(), ..fault };
+                self.config
+                    .span()
+                    .in_scope(|| tracing::warn!(fault = fault.as_field(), "{}", fault.what))
             }
             Err(fault) => return self.fail(fault),
             Ok(_) if was_stopped => {}
@@ -223,9 +226,7 @@ impl Supervised {
     }
 
     pub(super) fn fail(&mut self, fault: Fault) {
-        self.config
-            .span()
-            .in_scope(|| tracing::error!(is_fault = true, fix = fault.fix, "{}", fault.what));
+        self.config.span().in_scope(|| tracing::error!(fault = fault.as_field(), "{}", fault.what));
         self.stop(None);
         self.end = Some(Err(fault.cause));
         self.last_error = Some((SystemTime::now(), fault));

@@ -236,17 +236,16 @@ impl Service {
         };
         let thread = std::thread::Builder::new().name("reload".into()).spawn(work);
         (self.is_reload_due, self.is_reloading) = (false, thread.is_ok());
-        if let Err(Fault { what, fix, .. }) = thread.map_err(Fault::no_thread) {
-            tracing::error!(fix, "no file is applied: {what}");
+        if let Err(fault) = thread.map_err(Fault::no_thread) {
+            tracing::error!(fault = fault.as_field(), "no file is applied: {}", fault.what);
         }
     }
 
     fn apply(&mut self, reloaded: Reloaded) {
-        for (path, Fault { what, fix, .. }) in &reloaded.refused {
+        for (path, fault @ Fault { what, .. }) in &reloaded.refused {
             let path = printable(&path.to_string_lossy());
             tracing::error!(
-                is_fault = true,
-                fix,
+                fault = fault.as_field(),
                 "{path} is not applied, and its pipelines stay as they are: {what}"
             );
         }

@@ -10,9 +10,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::staleness::{CASCADE_GRACE, StalenessView};
-use crate::config::with_arguments;
 use crate::metrics::{Figures, Metrics, RepairCounts, SnapshotFigures, Volume};
-use crate::model::{Fault, GtidSet, Operation, Position, RepairCause, Warning};
+use crate::model::{Fault, Fix, GtidSet, Operation, Position, RepairCause, Warning};
 
 /// What the supervisor knows of one pipeline.
 #[derive(Clone)]
@@ -137,9 +136,8 @@ pub(crate) struct ErrorView {
 }
 
 impl ErrorView {
-    pub(super) fn new(time: Timestamp, message: &str, fix: &str, arguments: &str) -> Self {
-        let [message, fix] = [message, fix].map(|text| with_arguments(text, arguments));
-        Self { time, message, fix }
+    pub(super) fn new(time: Timestamp, message: &str, fix: &Fix, arguments: &str) -> Self {
+        Self { time, message: message.to_owned(), fix: fix.naming(arguments) }
     }
 }
 

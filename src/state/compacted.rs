@@ -7,12 +7,16 @@ use serde::de::DeserializeOwned;
 use super::format::{CheckpointValue, FORMAT, StateKey, Versioned};
 use super::requests::STOP;
 use super::{Ledger, Owner, State};
-use crate::model::Fault;
+use crate::model::{Fault, Fix, fix};
 
 /// What to do about a state topic that cannot be read.
-pub(crate) const REPLACE_STATE: &str = "delete that topic. Then put back an export with `binwake state set FILE --from \
-    EXPORT`, or start the pipeline, which repairs its topics. Under [repair] enabled = false, run `binwake \
-    state reset FILE` before that start, and `binwake verify FILE --repair` after it";
+pub(crate) fn replace_state() -> Fix {
+    fix!(
+        "delete that topic. Then put back an export with `binwake state set " FILE " --from EXPORT`, \
+         or start the pipeline, which repairs its topics. Under [repair] enabled = false, run \
+         `binwake state reset " FILE "` before that start, and `binwake verify " FILE " --repair` after it"
+    )
+}
 
 /// The latest value of each key.
 #[derive(Clone, Debug, Default)]
@@ -89,7 +93,7 @@ fn parse<T: DeserializeOwned>(topic: &str, bytes: &[u8]) -> Result<T, Fault> {
     serde_json::from_slice(bytes).map_err(|error| {
         Fault::refused(
             format!("state topic {topic} holds a record that binwake cannot read: {error}"),
-            format!("if a newer binwake wrote it, run that one. Else {REPLACE_STATE}"),
+            Fix::from("if a newer binwake wrote it, run that one. Else ") + replace_state(),
         )
     })
 }

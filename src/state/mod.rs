@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use compacted::{Compacted, REPLACE_STATE};
+pub(crate) use compacted::{Compacted, replace_state};
 pub(crate) use controls::{Controls, SignalOffsets};
 pub(crate) use export::Export;
 pub(crate) use format::{LastCommit, StateWrite};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::format::{StateKey, StateWrite};
-use crate::model::{Fault, Request};
+use crate::model::{Fault, Fix, Request};
 
 /// What the id of a request for nothing begins with.
 pub(crate) const PING: &str = "ping-";
@@ -25,16 +25,15 @@ pub(crate) type Posted = (String, Option<Request>);
 pub(crate) struct Stop {
     pub time: Timestamp,
     pub message: String,
-    pub fix: String,
+    pub fix: Fix,
     /// The fingerprint of the settings, if only a run can tell whether they meet this fault again.
     pub settings: Option<u64>,
 }
 
 impl Stop {
     pub(crate) fn at(time: Timestamp, fault: &Fault, settings: Option<u64>) -> Self {
-        let [message, fix] = [&fault.what, &fault.fix]
-            .map(|it| it[..it.floor_char_boundary(LONGEST_TEXT)].to_owned());
-        Self { time, message, fix, settings }
+        let cut = |text: String| text[..text.floor_char_boundary(LONGEST_TEXT)].to_owned();
+        Self { time, message: cut(fault.what.clone()), fix: fault.fix.clone().map(cut), settings }
     }
 }
 

@@ -6,7 +6,8 @@ use crate::config::{Pipeline, SnapshotMode};
 use crate::model::counted;
 
 pub(super) fn conclude(audit: &mut TableAudit, config: &Pipeline) {
-    let snapshot = format!("`binwake snapshot FILE {}`", audit.spelling.argument());
+    let snapshot =
+        format!("`binwake snapshot {} {}`", config.arguments(), audit.spelling.argument());
     note_exposed(audit, &snapshot);
     note_repairs(audit);
     if audit.has_key_in_flight() {

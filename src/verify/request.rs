@@ -47,7 +47,10 @@ pub(super) fn repair(
     };
     let text = match stage {
         Stage::Requested => "a repair is requested. The pipeline carries it out when it next runs",
-        Stage::Taken(_) => "the pipeline has begun the repair; `binwake status FILE` shows its end",
+        Stage::Taken(_) => &format!(
+            "the pipeline has begun the repair; `binwake status {}` shows its end",
+            config.arguments()
+        ),
         Stage::Ended => "the running pipeline has ended the repair; verify again to see the result",
     };
     for TableAudit { report, .. } in differing {

@@ -7,7 +7,7 @@ use super::signal::{Action, Collections, Execution, Signal};
 use super::tasks::Snapshots;
 use crate::engine::action::{Note, Order, SinkQuestion};
 use crate::engine::plans::Plans;
-use crate::model::{Control, Fault, Purpose, Scan, TableName, Warning, counted, printable};
+use crate::model::{Control, Fault, Purpose, Scan, TableName, Warning, counted, fix, printable};
 
 /// A table's waiting scans are stored again with each of its chunks.
 const MOST_SCANS: usize = 1000;
@@ -90,7 +90,7 @@ impl Snapshots<'_> {
                 "snapshots are paused: {}, such as {first}",
                 counted(paused.len(), "table")
             );
-            let fault = Fault::refused(what, "run `binwake snapshot FILE --resume`");
+            let fault = Fault::refused(what, fix!("run `binwake snapshot " FILE " --resume`"));
             cx.warn_once(Warning::Snapshot, "paused", fault);
         }
         let names = plans.catalog.tables().map(|(name, _)| name);

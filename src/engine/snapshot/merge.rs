@@ -15,7 +15,7 @@ use crate::engine::plans::{Plans, warn_of_zero_dates};
 use crate::engine::read::{CHUNK_BYTES, Chunk, Outcome, hashes};
 use crate::model::{
     Cause, Fault, KeyRange, Mark, Position, Purpose, REPAIR_CAUSE, RepairCause, Symptom, TableName,
-    Warning,
+    Warning, fix,
 };
 
 /// A table is described and read again after a failure, which cures a connection that was lost, a
@@ -265,12 +265,10 @@ impl Merge<'_, '_> {
         if self.snapshots.agenda.scan(table).is_some_and(|scan| !scan.purpose.is_snapshot()) {
             return self.snapshots.finish(table);
         }
+        let argument = table.argument();
         let fault = Fault::refused(
             format!("{table} has no snapshot, because the server has no such table"),
-            format!(
-                "if it comes back without DDL in the log, run `binwake snapshot FILE {}`",
-                table.argument()
-            ),
+            fix!("if it comes back without DDL in the log, run `binwake snapshot " FILE " {argument}`"),
         );
         self.plans.cx.warn(Warning::Snapshot, table, 1, fault);
         self.snapshots.finish(table);

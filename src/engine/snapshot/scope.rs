@@ -9,7 +9,7 @@ use crate::engine::plans::Plans;
 use crate::engine::read::{LeftOut, ReadPlan, ServedBy};
 use crate::model::{
     Column, Fault, Purpose, RepairCause, Scan, Stale, Table, TableName, Unlogged, VisibleChars,
-    Warning,
+    Warning, fix,
 };
 use crate::schema;
 
@@ -98,12 +98,13 @@ pub(super) fn limit(
                     && it.cause != RepairCause::Alter
             };
             if let Some(Stale { cause, .. }) = scan.stale.as_ref().filter(may_miss) {
+                let argument = name.argument();
                 let fault = Fault::refused(
                     format!(
                         "the repair of {name} ({cause}) sends no row that [snapshot] leaves out and \
                          the topic lacks, though some may be new"
                     ),
-                    format!("if those are needed, run `binwake snapshot FILE {}`", name.argument()),
+                    fix!("if those are needed, run `binwake snapshot " FILE " {argument}`"),
                 );
                 cx.warn(Warning::Repair, format!("{name} left out"), 1, fault);
             }

@@ -24,7 +24,7 @@ use search::{OpenTransactions, PAUSE};
 use super::Writer;
 use super::state::StateTopic;
 use super::transaction::{OpenTransaction, TransactionResult, unsearched_fault};
-use crate::model::{Fault, RepairCause, Request};
+use crate::model::{Fault, Fix, RepairCause, Request, fix};
 use crate::state::State;
 
 const MARKER_PATIENCE: Duration = Duration::from_secs(10);
@@ -65,7 +65,7 @@ impl<'a> Hanging<'a> {
         if let Some(open) = open.iter().find(|it| it.last.producer != self.writer.producer_id()) {
             return Err(Fault::unavailable(
                 format!("{open} keeps the state from being read, and has another producer's id"),
-                format!("wait for it to end. If it never does, {}", self.abort_by_hand(open)),
+                Fix::from("wait for it to end. If it never does, ") + self.abort_by_hand(open),
             ));
         }
         if repairs && !open.is_empty() {
@@ -193,16 +193,16 @@ impl<'a> Hanging<'a> {
     fn abort_by_hand(
         &self,
         OpenTransaction { topic, partition, offset, .. }: &OpenTransaction,
-    ) -> String {
+    ) -> Fix {
         let then = match self.has_requested_repair {
-            true => "That start repairs every table",
-            false => "Then run `binwake verify FILE --repair`",
+            true => "That start repairs every table".into(),
+            false => fix!("Then run `binwake verify " FILE " --repair`"),
         };
-        format!(
-            "run kafka-transactions.sh --bootstrap-server {} abort --topic {topic} --partition \
-             {partition} --start-offset {offset} and start again. {then}, since it may have \
-             held committed records",
-            self.writer.settings().cluster.brokers
-        )
+        let brokers = &self.writer.settings().cluster.brokers;
+        let abort = fix!(
+            "run kafka-transactions.sh --bootstrap-server {brokers} abort --topic {topic} \
+             --partition {partition} --start-offset {offset} and start again. "
+        );
+        abort + then + ", since it may have held committed records"
     }
 }

@@ -14,6 +14,7 @@ use super::lanes::Lanes;
 use super::queues::Queues;
 use super::settings::WriterSettings;
 use super::shipper::{LeaderLink, Shipper};
+use crate::config::Sender;
 use crate::kafka::client::NO_TRANSACTIONS;
 use crate::kafka::wire::Condition;
 use crate::model::{Cause, Fault};
@@ -101,6 +102,9 @@ pub(super) fn explain(
         }
     };
     let fix = match coordinator.id.is_some() && !coordinator.is_started() {
+        _ if settings.cluster.sender == Sender::Relay => {
+            "nothing is lost. Bring back any broker that is down, or raise --timeout".into()
+        }
         true => NO_TRANSACTIONS.into(),
         false => format!("nothing is lost: the binlog holds what is not committed. {fix}"),
     };

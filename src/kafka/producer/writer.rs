@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
+use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::sync::Notify;
 
 use super::batches::{BatchLimits, PartitionId};
@@ -109,8 +110,9 @@ impl Writer {
         if writer.coordinator.timeout_ms < timeout_ms {
             let taken = Duration::from_millis(writer.coordinator.timeout_ms as u64);
             let refused = std::mem::replace(&mut writer.settings.kafka.timeout, taken);
+            let fault = writer.settings.cluster.refusal(&doing, Code::InvalidTransactionTimeout);
             tracing::warn!(
-                fix = "lower [kafka] timeout, or raise the brokers' transaction.max.timeout.ms",
+                fault = fault.as_field(),
                 "Kafka refuses a transaction timeout of {refused:?}, so it is {taken:?}"
             );
         }

@@ -9,6 +9,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::*;
+use crate::config::Sender;
 use crate::kafka::{Observer, TopicSpec};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -27,7 +28,12 @@ impl TestTopic {
         let described: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
         let brokers = described["brokers"].as_str().unwrap().to_owned();
         let name = format!("scan-{:x}", fastrand::u64(..));
-        let cluster = Cluster { brokers, client_id: name.clone(), properties: Vec::new() };
+        let cluster = Cluster {
+            brokers,
+            client_id: name.clone(),
+            sender: Sender::Pipeline,
+            properties: Vec::new(),
+        };
         let mut scanner = TopicScanner::new(cluster.clone()).unwrap();
         assert_eq!(scanner.spans(&name).unwrap(), []);
         let spec = TopicSpec { partitions: 2, replication: Some(1), ..TopicSpec::default() };

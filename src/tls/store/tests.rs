@@ -94,7 +94,10 @@ fn each_mistake_names_its_cause_and_its_setting() {
         ("make", [STORE, ""], "not a whole JKS", "keytool -list"),
     ] {
         let fault = client(&store(file), passwords, &[]).err().unwrap();
-        assert!(fault.what.contains(cause) && fault.fix.contains(fix), "{file}: {fault}");
+        assert!(
+            fault.what.contains(cause) && fault.fix.in_general().contains(fix),
+            "{file}: {fault}"
+        );
         assert!(!fault.to_string().contains("s3cret"), "{fault}");
     }
 }
