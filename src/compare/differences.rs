@@ -10,7 +10,9 @@ use crate::config::Pipeline;
 use crate::format;
 use crate::kafka::partition_of;
 use crate::model::{Fault, Framed, Table, TableName};
-use crate::readback::{DebeziumColumn, is_same_value, member, members, unescaped};
+use crate::readback::{
+    DebeziumColumn, is_same_document, is_same_value, member, members, unescaped,
+};
 use crate::registry::{Registry, Unpacker};
 
 /// In characters.
@@ -290,15 +292,6 @@ impl Walk<'_> {
         }
         self.columns?.get(field)?.meant_difference(ours, theirs)
     }
-}
-
-/// Whether both are JSON strings that hold one document.
-fn is_same_document(ours: &[u8], theirs: &[u8]) -> bool {
-    let document = |value| {
-        let text: String = serde_json::from_slice(value).ok()?;
-        serde_json::from_str::<serde_json::Value>(&text).ok()
-    };
-    document(ours).is_some_and(|ours| Some(ours) == document(theirs))
 }
 
 /// The part of a value around this byte of it.

@@ -35,7 +35,7 @@ impl DebeziumColumn {
         let respelled = match (&self.kind, value) {
             (ColumnType::Integer { boolean: true, .. }, b"true") => return b"1".into(),
             (ColumnType::Integer { boolean: true, .. }, b"false") => return b"0".into(),
-            (ColumnType::Json, _) => text().and_then(|text| compact_document(&text)),
+            (ColumnType::Json, _) => document_in(value).map(|it| it.to_string()),
             (ColumnType::Timestamp { .. }, _) => text().and_then(|text| trimmed_instant(&text)),
             _ => None,
         };
@@ -60,7 +60,7 @@ impl DebeziumColumn {
         let is_early =
             |per_day: i64| number.is_some_and(|it| FIRST_CENTURY.contains(&it.div_euclid(per_day)));
         let (applies, reason) = match self.kind {
-            Json => (is_same(&self.canonical(ours)), "the same JSON document, as SELECT prints it"),
+            Json => (is_same_document(ours, theirs), "the same JSON document, as SELECT prints it"),
             Timestamp { .. } => {
                 (is_same(&self.canonical(ours)), "the same instant, with all digits of its column")
             }
@@ -118,7 +118,12 @@ pub(crate) fn is_same_value(one: &[u8], other: &[u8]) -> bool {
         }
 }
 
-fn compact_document(text: &str) -> Option<String> {
+/// Whether both are JSON strings that hold one document.
+pub(crate) fn is_same_document(one: &[u8], other: &[u8]) -> bool {
+    document_in(one).is_some_and(|one| Some(one) == document_in(other))
+}
+
+fn document_in(value: &[u8]) -> Option<Value> {
     // Debezium prints a double that is whole without its point.
     fn drop_points(value: &mut Value) {
         match value {
@@ -133,9 +138,9 @@ fn compact_document(text: &str) -> Option<String> {
             _ => {}
         }
     }
-    let mut document = serde_json::from_str(text).ok()?;
+    let mut document = serde_json::from_str(&serde_json::from_slice::<String>(value).ok()?).ok()?;
     drop_points(&mut document);
-    Some(document.to_string())
+    Some(document)
 }
 
 fn trimmed_instant(text: &str) -> Option<String> {

@@ -8,7 +8,7 @@ mod members;
 mod record;
 
 pub(crate) use authorship::{Author, Authorship, Maker, Traces, WriterId};
-pub(crate) use debezium::{DebeziumColumn, is_same_value};
+pub(crate) use debezium::{DebeziumColumn, is_same_document, is_same_value};
 pub(crate) use envelopes::EnvelopeReader;
 pub(crate) use exposure::Exposure;
 pub(crate) use members::{is_text, member, members, object, unescaped};
