@@ -34,6 +34,7 @@ mod tests;
 mod threads;
 mod tls;
 mod verify;
+mod weak_set;
 
 #[doc(hidden)]
 pub use cli::main;

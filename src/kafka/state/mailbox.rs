@@ -4,7 +4,7 @@
 //! same way share one consumer to watch their topics.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use crate::kafka::{Cluster, Observer};
 use crate::model::{Cause, Fault};
 use crate::state::{Owner, Posted, requests};
+use crate::weak_set::WeakSet;
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -40,8 +41,6 @@ struct RequestWatcher {
     consumer: Arc<BaseConsumer<Observer>>,
     mailboxes: Mutex<HashMap<String, mpsc::UnboundedSender<Mail>>>,
 }
-
-static WATCHERS: Mutex<Vec<Weak<RequestWatcher>>> = Mutex::new(Vec::new());
 
 impl Mailbox {
     /// Blocks.
@@ -94,15 +93,15 @@ impl Drop for Mailbox {
 
 impl RequestWatcher {
     fn of(cluster: &Cluster) -> Result<Arc<Self>, Fault> {
-        let mut watchers = WATCHERS.lock();
-        watchers.retain(|watcher| watcher.strong_count() > 0);
-        let is_alike = |watcher: &Arc<Self>| {
+        static WATCHERS: WeakSet<RequestWatcher> = WeakSet::new();
+        let is_alike = |watcher: &Self| {
             watcher.cluster.is_like(cluster)
                 && cluster.require_login(watcher.consumer.context()).is_ok()
         };
-        if let Some(watcher) = watchers.iter().filter_map(Weak::upgrade).find(is_alike) {
-            return Ok(watcher);
-        }
+        WATCHERS.find_or_make(is_alike, || Self::start(cluster))
+    }
+
+    fn start(cluster: &Cluster) -> Result<Arc<Self>, Fault> {
         let required = [
             // One fetch in this time, however often the pipelines commit.
             ("fetch.wait.max.ms", "500"),
@@ -115,13 +114,14 @@ impl RequestWatcher {
         let own = Arc::clone(&watcher);
         let thread = std::thread::Builder::new().name("kafka-requests".into());
         thread.spawn(move || own.watch()).map_err(Fault::no_thread)?;
-        watchers.push(Arc::downgrade(&watcher));
         Ok(watcher)
     }
 
     /// The client recovers from every error by itself, and the pipelines report the same outages.
-    fn watch(self: Arc<Self>) {
-        while !self.retire_if_unused() {
+    /// This thread is the last to hold the client, since closing it blocks.
+    fn watch(mut self: Arc<Self>) {
+        while let Err(in_use) = Arc::try_unwrap(self) {
+            self = in_use;
             let Some(Ok(message)) = self.consumer.poll(POLL) else { continue };
             if let Some(key) = message.key()
                 && let Some(mail) = (requests::in_record(key, message.payload()).map(Mail::Request))
@@ -134,15 +134,6 @@ impl RequestWatcher {
                 let _ = mailbox.send(mail);
             }
         }
-    }
-
-    fn retire_if_unused(self: &Arc<Self>) -> bool {
-        let mut watchers = WATCHERS.lock();
-        let is_unused = Arc::strong_count(self) == 1;
-        if is_unused {
-            watchers.retain(|other| other.as_ptr() != Arc::as_ptr(self));
-        }
-        is_unused
     }
 
     fn unassign(&self, topic: &str) {

@@ -4,7 +4,7 @@
 //! any behind it. Therefore a connection is lent to one link at a time, until that has its answers.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,6 +16,7 @@ use crate::kafka::Cluster;
 use crate::model::Fault;
 use crate::threads::network;
 use crate::tls::{Connector, Tls};
+use crate::weak_set::WeakSet;
 
 /// Load balancers forget a quiet connection after a few minutes, and tell neither side.
 const MOST_IDLE_MS: u64 = 120_000;
@@ -47,20 +48,16 @@ struct Broker {
 impl Pool {
     /// The one for all who reach the cluster in the same way. It lasts as long as any has it.
     pub(super) fn of(cluster: &Cluster) -> Result<Arc<Self>, Fault> {
-        static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
-        let mut pools = POOLS.lock();
-        pools.retain(|pool| pool.strong_count() > 0);
-        let is_alike = |it: &Arc<Self>| {
-            (&it.cluster.brokers, &it.cluster.properties) == (&cluster.brokers, &cluster.properties)
-        };
-        if let Some(pool) = pools.iter().filter_map(Weak::upgrade).find(is_alike) {
-            return Ok(pool);
-        }
+        static POOLS: WeakSet<Pool> = WeakSet::new();
+        POOLS.find_or_make(|it| it.cluster.is_like(cluster), || Self::start(cluster))
+    }
+
+    fn start(cluster: &Cluster) -> Result<Arc<Self>, Fault> {
         let millis = cluster.number("connections.max.idle.ms").filter(|&millis| millis > 0);
         let most_idle = Duration::from_millis(millis.unwrap_or(MOST_IDLE_MS));
         let (cluster, (tls, brokers)) = (cluster.clone(), Default::default());
         let pool = Arc::new(Self { cluster, most_idle, tls, brokers });
-        let watched = pools.push_mut(Arc::downgrade(&pool)).clone();
+        let watched = Arc::downgrade(&pool);
         network()?.spawn(async move {
             while watched.upgrade().map(|pool| pool.close_unused()).is_some() {
                 tokio::time::sleep(Duration::from_secs(1)).await;

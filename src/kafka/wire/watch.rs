@@ -1,16 +1,16 @@
 //! Notices that a broker has gone away, however briefly, by a connection that is never reopened.
 //! One serves all pipelines of a process.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use kafka_protocol::messages::ApiVersionsRequest;
-use parking_lot::Mutex;
 
 use super::{Dialer, RequestError};
 use crate::config::Address;
 use crate::model::Fault;
 use crate::threads::network;
+use crate::weak_set::WeakSet;
 
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -25,21 +25,22 @@ impl Watch {
         dialer: &Arc<Dialer>,
         address: &Address,
     ) -> Result<Arc<Self>, Fault> {
-        static WATCHES: Mutex<Vec<Weak<Watch>>> = Mutex::new(Vec::new());
-        let mut watches = WATCHES.lock();
-        watches.retain(|watch| watch.upgrade().is_some_and(|it| it.failure().is_none()));
-        let is_alike =
-            |it: &Arc<Self>| Arc::ptr_eq(&it.dialer.pool, &dialer.pool) && it.address == *address;
-        if let Some(watch) = watches.iter().filter_map(Weak::upgrade).find(is_alike) {
-            return Ok(watch);
-        }
-        let (dialer, address) = (Arc::clone(dialer), address.clone());
+        static WATCHES: WeakSet<Watch> = WeakSet::new();
+        let is_alike = |it: &Self| {
+            Arc::ptr_eq(&it.dialer.pool, &dialer.pool)
+                && it.address == *address
+                && it.failure().is_none()
+        };
+        WATCHES.find_or_make(is_alike, || Self::start(Arc::clone(dialer), address.clone()))
+    }
+
+    fn start(dialer: Arc<Dialer>, address: Address) -> Result<Arc<Self>, Fault> {
         let watch = Arc::new(Self {
             dialer: dialer.clone(),
             address: address.clone(),
             failure: OnceLock::new(),
         });
-        let shared = watches.push_mut(Arc::downgrade(&watch)).clone();
+        let shared = Arc::downgrade(&watch);
         network()?.spawn(async move {
             let outcome = ping(dialer, &address, || shared.strong_count() > 0).await;
             if let Some((watch, failure)) = shared.upgrade().zip(outcome.err()) {

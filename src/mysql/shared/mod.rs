@@ -19,12 +19,12 @@ mod subscriptions;
 #[cfg(test)]
 mod tests;
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub(crate) use feed::Feed;
-use parking_lot::Mutex;
 pub(crate) use pool::Borrower;
 
 use self::pool::Pool;
@@ -32,6 +32,7 @@ use self::reader::SharedLog;
 use super::{Server, SpoolSettings};
 use crate::config::{Mysql, Pipeline, ServerIdSource};
 use crate::model::Fault;
+use crate::weak_set::WeakSet;
 
 /// The attempts whose settings differ in nothing that a connection depends on.
 struct Peers {
@@ -39,7 +40,7 @@ struct Peers {
     spool: SpoolSettings,
     pool: Arc<Pool>,
     /// One for each server that the hosts have led to.
-    logs: Mutex<Vec<Weak<SharedLog>>>,
+    logs: WeakSet<SharedLog>,
     attempts: AtomicUsize,
     /// How many of the attempts have come as far as the log.
     feeds: AtomicUsize,
@@ -50,7 +51,7 @@ pub(crate) struct Peer(Arc<Peers>);
 
 impl Peer {
     pub(crate) fn of(config: &Pipeline) -> Self {
-        static ALL: Mutex<Vec<Weak<Peers>>> = Mutex::new(Vec::new());
+        static ALL: WeakSet<Peers> = WeakSet::new();
         let settings = Mysql {
             server_id: 0,
             server_id_source: ServerIdSource::Derived,
@@ -58,13 +59,11 @@ impl Peer {
             ..config.mysql.clone()
         };
         let spool = SpoolSettings::of(config);
-        let mut all = ALL.lock();
-        let peers = find(&mut all, |it| it.settings == settings && it.spool == spool);
-        let peers = peers.unwrap_or_else(|| {
-            let (pool, logs, attempts, feeds) = Default::default();
-            let peers = Arc::new(Peers { settings, spool, pool, logs, attempts, feeds });
-            all.push(Arc::downgrade(&peers));
-            peers
+        let is_alike = |it: &Peers| it.settings == settings && it.spool == spool;
+        let Ok(peers) = ALL.find_or_make::<Infallible>(is_alike, || {
+            let (pool, attempts, feeds) = Default::default();
+            let (settings, spool, logs) = (settings.clone(), spool.clone(), WeakSet::new());
+            Ok(Arc::new(Peers { settings, spool, pool, logs, attempts, feeds }))
         });
         peers.attempts.fetch_add(1, Ordering::Relaxed);
         Self(peers)
@@ -87,19 +86,9 @@ impl Peers {
     }
 
     fn log_of(&self, server: &Server) -> Result<Arc<SharedLog>, Fault> {
-        let mut logs = self.logs.lock();
-        if let Some(log) = find(&mut logs, |it| it.server.is_read_like(server)) {
-            return Ok(log);
-        }
-        let log = Arc::new(SharedLog::new(server, self.spool.clone())?);
-        logs.push(Arc::downgrade(&log));
-        Ok(log)
+        let open = || SharedLog::new(server, self.spool.clone()).map(Arc::new);
+        self.logs.find_or_make(|it| it.server.is_read_like(server), open)
     }
-}
-
-fn find<T>(all: &mut Vec<Weak<T>>, is_it: impl Fn(&T) -> bool) -> Option<Arc<T>> {
-    all.retain(|it| it.strong_count() > 0);
-    all.iter().filter_map(Weak::upgrade).find(|it| is_it(it))
 }
 
 impl Server {
