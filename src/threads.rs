@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, LocalSet};
+use tracing::Instrument;
 
 use crate::model::Fault;
 
@@ -68,7 +69,8 @@ pub(crate) fn network() -> Result<&'static Handle, Fault> {
     handle(&NETWORK)
 }
 
-/// Work on another thread. Dropping this drops the work too, unless it has begun.
+/// Work that goes on while nobody waits for it. Dropping this ends a task, and a job or a call that
+/// has not begun.
 pub(crate) struct Running<T>(JoinHandle<T>);
 
 impl<T> Running<T> {
@@ -76,13 +78,18 @@ impl<T> Running<T> {
     pub(crate) fn is_finished(&self) -> bool {
         self.0.is_finished()
     }
+
+    /// Gives the outcome if it is there, and then leaves `None`.
+    pub(crate) fn take_outcome(running: &mut Option<Self>) -> Option<Result<T, Fault>> {
+        running.as_mut()?.now_or_never().inspect(|_| *running = None)
+    }
 }
 
 impl<T> Future for Running<T> {
     type Output = Result<T, Fault>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll_unpin(context).map_err(|_| crashed("a thread"))
+        self.0.poll_unpin(context).map_err(|_| crashed("a task"))
     }
 }
 
@@ -90,6 +97,11 @@ impl<T> Drop for Running<T> {
     fn drop(&mut self) {
         self.0.abort();
     }
+}
+
+/// Begins a task beside this one, on its thread.
+pub(crate) fn spawn_here<T: 'static>(task: impl Future<Output = T> + 'static) -> Running<T> {
+    Running(tokio::task::spawn_local(task.in_current_span()))
 }
 
 /// The pool begins its jobs in the order in which they come. A job must not wait for anything.

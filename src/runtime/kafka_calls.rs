@@ -7,12 +7,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
-use tracing::Instrument;
 
 use crate::config::Kafka;
 use crate::model::Fault;
-use crate::threads::{crashed, unblock};
+use crate::threads::unblock;
 
 const MOST_CALLS: usize = 10;
 
@@ -38,39 +36,5 @@ pub(crate) fn call_kafka<T: Send + 'static, F: FnOnce() -> Result<T, Fault> + Se
             call()
         })
         .await
-    }
-}
-
-/// Such a call beside the pipeline, or none.
-pub(super) struct SideCall<T>(JoinSet<Result<T, Fault>>);
-
-impl<T> Default for SideCall<T> {
-    fn default() -> Self {
-        Self(JoinSet::new())
-    }
-}
-
-impl<T: Send + 'static> SideCall<T> {
-    pub(super) fn begin(
-        kafka: (&Kafka, Caller),
-        call: impl FnOnce() -> Result<T, Fault> + Send + 'static,
-    ) -> Self {
-        let mut task = JoinSet::new();
-        task.spawn(call_kafka(kafka, call).in_current_span());
-        Self(task)
-    }
-
-    pub(super) fn is_begun(&self) -> bool {
-        !self.0.is_empty()
-    }
-
-    /// The outcome, if it is there.
-    pub(super) fn take(&mut self) -> Option<Result<T, Fault>> {
-        self.0.try_join_next().map(|it| it.unwrap_or_else(|_| Err(crashed("a call to Kafka"))))
-    }
-
-    /// `None` if there is no call.
-    pub(super) async fn wait(&mut self) -> Option<Result<T, Fault>> {
-        self.0.join_next().await.map(|it| it.unwrap_or_else(|_| Err(crashed("a call to Kafka"))))
     }
 }

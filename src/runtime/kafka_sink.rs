@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::cascade_index::CascadeIndex;
 use super::destination::{Destination, cluster};
 use super::driver::Sink;
-use super::kafka_calls::{Caller, SideCall, call_kafka};
+use super::kafka_calls::{Caller, call_kafka};
 use super::lost_state::{refuse_earlier_rows, refuse_earlier_run};
 use super::schemas::schema_ids;
 use super::signal_topic::SignalTopic;
@@ -23,6 +23,7 @@ use crate::metrics::Metrics;
 use crate::model::{Fault, MOVED_ID_BYTES, Records};
 use crate::registry::Registry;
 use crate::state::{Producers, State, Stop, TopicUuids};
+use crate::threads::{Running, spawn_here};
 
 pub(super) struct KafkaSink {
     config: Pipeline,
@@ -34,12 +35,15 @@ pub(super) struct KafkaSink {
     attempt: Attempt,
 }
 
+/// With the outcome of the look for an earlier run, if one was made.
+type Reached = (Destination, Option<Result<(), Fault>>);
+
 /// Each is there once the engine has asked for it.
 #[derive(Default)]
 struct Attempt {
     abandon: CancellationToken,
     /// A first attempt reaches Kafka, and looks for an earlier run, while it is opening MySQL.
-    reaching: SideCall<(Destination, Option<Result<(), Fault>>)>,
+    reaching: Option<Running<Result<Reached, Fault>>>,
     earlier_run: Option<Result<(), Fault>>,
     /// Of a later attempt, until it is open. The supervisor gives the first ones their turns.
     turn: StartTurn,
@@ -53,7 +57,7 @@ struct Attempt {
     task: Option<SinkTask>,
     /// Ids are remembered for one attempt, so a registry that is down delays only new table versions.
     registry: Option<Arc<Registry>>,
-    look: SideCall<TopicUuids>,
+    look: Option<Running<Result<TopicUuids, Fault>>>,
     /// For the ends of topics. Absent while it is in use.
     scanner: Option<TopicScanner>,
     /// As of the last commit that was waited for.
@@ -108,15 +112,15 @@ impl KafkaSink {
             let earlier_run = is_first.then(|| refuse_earlier_run(&destination));
             Ok((destination, earlier_run))
         };
-        self.attempt.reaching = SideCall::begin(self.as_caller(), reach);
+        self.attempt.reaching = Some(spawn_here(call_kafka(self.as_caller(), reach)));
     }
 
     async fn reach(&mut self) -> Result<(), Fault> {
-        let is_later = !self.attempt.reaching.is_begun();
+        let is_later = self.attempt.reaching.is_none();
         if is_later {
             self.begin_to_reach(false);
         }
-        let (destination, earlier_run) = self.attempt.reaching.wait().await.expect(OUT_OF_TURN)?;
+        let (destination, earlier_run) = self.attempt.reaching.take().expect(OUT_OF_TURN).await??;
         (self.attempt.destination, self.attempt.earlier_run) =
             (Some(Arc::new(destination)), earlier_run);
         if is_later {
@@ -307,7 +311,7 @@ impl Sink for KafkaSink {
             Order::LookForTopics(expected) => {
                 let kafka = Arc::clone(self.destination());
                 let look = move || kafka.uuids(&expected, &[]);
-                self.attempt.look = SideCall::begin(self.as_caller(), look);
+                self.attempt.look = Some(spawn_here(call_kafka(self.as_caller(), look)));
             }
             Order::ReadTopic(order) => readings.begin(&self.config, *order, producers.clone()),
             Order::Settle(table, tags) => readings.settle(&table, &tags),
@@ -331,7 +335,7 @@ impl Sink for KafkaSink {
 
     fn take_news(&mut self, news: &mut News) {
         news.topics_read = self.attempt.readings.take_news();
-        news.topics = self.attempt.look.take();
+        news.topics = Running::take_outcome(&mut self.attempt.look).map(Result::flatten);
     }
 
     async fn store_stop(&mut self, stop: Stop) -> Result<(), Fault> {

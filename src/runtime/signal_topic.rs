@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::destination::{Destination, cluster};
-use super::kafka_calls::{Caller, SideCall};
+use super::kafka_calls::{Caller, call_kafka};
 use crate::kafka::TopicScanner;
 use crate::model::Fault;
 use crate::state::{SignalOffsets, TopicUuids};
+use crate::threads::{Running, spawn_here};
 
 /// Many pipelines may listen to one topic, so the ends that one has seen hold this long for all.
 const ENDS_HOLD: Duration = Duration::from_millis(500);
@@ -26,7 +27,7 @@ type Signals = (SignalOffsets, Vec<Vec<u8>>);
 /// It has one look under way at a time, which begins where the last has ended.
 #[derive(Default)]
 pub(super) struct SignalTopic {
-    look: SideCall<(TopicScanner, Signals)>,
+    look: Option<Running<Result<(TopicScanner, Signals), Fault>>>,
     /// Between two looks.
     scanner: Option<TopicScanner>,
 }
@@ -39,11 +40,15 @@ impl SignalTopic {
         (topic, from): (String, Option<SignalOffsets>),
         waits: bool,
     ) -> Result<Option<Signals>, Fault> {
-        if !self.look.is_begun() {
+        if self.look.is_none() {
             self.begin(kafka, topic.clone(), from, waits);
         }
-        let looked = if waits { self.look.wait().await } else { self.look.take() };
-        let Some((scanner, signals)) = looked.transpose()? else { return Ok(None) };
+        let looked = match self.look.take_if(|_| waits) {
+            Some(look) => Some(look.await),
+            None => Running::take_outcome(&mut self.look),
+        };
+        let Some(looked) = looked else { return Ok(None) };
+        let (scanner, signals) = looked??;
         self.scanner = Some(scanner);
         self.begin(kafka, topic, Some(signals.0.clone()), false);
         Ok(Some(signals))
@@ -65,12 +70,13 @@ impl SignalTopic {
             return;
         }
         let scanner = self.scanner.take();
-        self.look = SideCall::begin((settings, Caller::Running), move || {
+        let look = call_kafka((settings, Caller::Running), move || {
             let is_first = scanner.is_none();
             let mut scanner =
                 scanner.map_or_else(|| TopicScanner::new(cluster(&kafka.config)?), Ok)?;
             read(&kafka, &mut scanner, (topic, from), is_first).map(|signals| (scanner, signals))
         });
+        self.look = Some(spawn_here(look));
     }
 }
 

@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::answers::Answers;
-use super::subscriber::{Beside, Subscriber};
+use super::subscriber::Subscriber;
 use super::{Borrower, Peer, Peers};
 use crate::binlog::{Cursor, Interest, Run, RunEnd, Transaction};
 use crate::config::{Pipeline, TableFilter};
 use crate::identity::Identity;
 use crate::model::{Fault, Place, Position};
 use crate::mysql::{Log, Reading, Server, SpoolSettings, continue_from};
+use crate::threads::{Running, spawn_here};
 
 /// The last pipeline stays a subscriber for so long, since the others may be about to come back.
 const ALONE_AFTER: Duration = Duration::from_secs(5);
@@ -37,7 +38,7 @@ struct Sharing {
     /// The ends of the log that the engine has asked for and not reached. The earliest is first.
     awaited: Vec<Place>,
     alone_since: Option<Instant>,
-    own_log: Option<Beside<Log>>,
+    own_log: Option<Running<Result<Log, Fault>>>,
 }
 
 /// What it takes to read on from elsewhere in the middle of an attempt.
@@ -165,13 +166,13 @@ impl Feed {
             subscriber.unsubscribe();
             let (reopening, from) =
                 (Rc::clone(&sharing.reopening), subscriber.inbox.cursor.position.clone());
-            sharing.own_log = Some(Beside::begin(async move {
+            sharing.own_log = Some(spawn_here(async move {
                 reopening.check(&from).await?;
                 reopening.own_log(from).await
             }));
         }
         if let Some(own_log) = &mut sharing.own_log {
-            let outcome = own_log.outcome().await;
+            let outcome = own_log.await.flatten();
             (sharing.own_log, sharing.alone_since) = (None, None);
             self.source = Source::Own(outcome?.into());
             return Ok(None);

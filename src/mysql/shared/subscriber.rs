@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
-use tokio::task::{JoinHandle, spawn_local};
 
 use super::feed::Reopening;
 use super::inbox::Inbox;
@@ -18,7 +17,7 @@ use super::routes::{Scope, Spelling, SubscriberId};
 use crate::binlog::{Cursor, Interest, Related, Run, RunEnd, Transaction};
 use crate::config::TableFilter;
 use crate::model::{Fault, Place};
-use crate::threads::{Running, begin_blocking, crashed};
+use crate::threads::{Running, begin_blocking, spawn_here};
 
 /// How often a subscriber learns of transactions that are nothing to it. It is a little less than a
 /// second, so that the engine's own round comes first and no other waking is needed.
@@ -26,26 +25,6 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(900);
 const LONGEST_WAIT: Duration = Duration::from_millis(1200);
 /// For so long, a position that was held against the server's log counts as in it.
 const CHECK_HOLDS_FOR: Duration = Duration::from_secs(5);
-
-/// A task beside the pipeline, which goes on while the engine does not wait for it.
-pub(super) struct Beside<T>(JoinHandle<Result<T, Fault>>);
-
-impl<T: 'static> Beside<T> {
-    pub(super) fn begin(work: impl Future<Output = Result<T, Fault>> + 'static) -> Self {
-        Self(spawn_local(work))
-    }
-
-    /// Cancel-safe.
-    pub(super) async fn outcome(&mut self) -> Result<T, Fault> {
-        (&mut self.0).await.map_err(|_| crashed("the opening of the binlog"))?
-    }
-}
-
-impl<T> Drop for Beside<T> {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
 
 /// Where a transaction starts, and the tables that it is to be narrowed to.
 type Task = (Place, Vec<Spelling>);
@@ -58,7 +37,7 @@ pub(super) struct Subscriber {
     has_news: Arc<Notify>,
     /// When its position was last held against the log, if it has not subscribed since.
     checked: Option<Instant>,
-    check: Option<Beside<Instant>>,
+    check: Option<Running<Result<Instant, Fault>>>,
     narrowing: Option<(Task, Running<Result<Transaction, Fault>>)>,
     last_progress: Instant,
     _lock: HeldLock,
@@ -162,9 +141,9 @@ impl Subscriber {
         while self.checked.is_none_or(|at| at.elapsed() > CHECK_HOLDS_FOR) {
             let check = self.check.get_or_insert_with(|| {
                 let (reopening, from) = (Rc::clone(reopening), self.inbox.cursor.position.clone());
-                Beside::begin(async move { reopening.check(&from).await.map(|()| Instant::now()) })
+                spawn_here(async move { reopening.check(&from).await.map(|()| Instant::now()) })
             });
-            let outcome = check.outcome().await;
+            let outcome = check.await.flatten();
             self.check = None;
             self.checked = Some(outcome?);
         }
