@@ -2,7 +2,8 @@
 //!
 //! `settings` declares every key once. `source` turns a file into text and decides what of it an
 //! error may show; `document` holds its TOML against the declarations; `reader` renders and parses
-//! one value at a time; `sections` builds the structs that the rest of the program reads.
+//! one value at a time; `pipeline` and a file for each section build the structs that the rest of
+//! the program reads.
 
 mod address;
 mod columns;
@@ -11,16 +12,20 @@ mod document;
 mod expression;
 mod flatten;
 mod gtid_sources;
+mod identities;
 mod java_properties;
 mod json_schema;
+mod kafka;
 mod kind;
 mod limits;
 mod logins;
 #[cfg(test)]
 mod manual_tests;
+mod mysql;
 mod outbox;
 mod pattern;
 mod pattern_list;
+mod pipeline;
 mod placeholder;
 mod properties;
 mod reader;
@@ -31,7 +36,6 @@ mod review;
 mod routing;
 mod row_expression;
 mod secret;
-mod sections;
 mod settings;
 mod snapshot_scope;
 mod source;
@@ -58,11 +62,14 @@ pub(crate) use flatten::*;
 pub(crate) use gtid_sources::GtidSources;
 pub(crate) use java_properties::{JavaProperty, java_properties};
 pub(crate) use json_schema::json_schema;
+pub(crate) use kafka::*;
 pub(crate) use kind::duration;
 pub(crate) use limits::{LARGEST_FILE, LONGEST_LIST};
 pub(crate) use logins::{AwsIam, Bearer, TokenSource};
+pub(crate) use mysql::*;
 pub(crate) use outbox::{Expansion, Outbox, OutboxUpdates};
 pub(crate) use pattern::Pattern;
+pub(crate) use pipeline::*;
 pub(crate) use properties::{Properties, SASL_MECHANISMS, canonical_property, is_login_property};
 pub(crate) use records::*;
 pub(crate) use reload::{ByFile, Reloaded, reload};
@@ -71,7 +78,6 @@ pub(crate) use review::mistakes_in;
 pub(crate) use routing::*;
 pub(crate) use row_expression::{Literal, RowExpression};
 pub(crate) use secret::Secret;
-pub(crate) use sections::*;
 pub(crate) use settings::{all_section_names, header};
 pub(crate) use snapshot_scope::SnapshotScope;
 pub(crate) use start::{ExistingRows, FirstStart};
@@ -87,6 +93,7 @@ pub(crate) use unused::{Sender, unused_properties, warn_of_unused};
 use crate::identity::Identity;
 use crate::model::Fault;
 use document::Document;
+use identities::identities;
 use reader::KeyReader;
 use source::SourceFile;
 
@@ -111,7 +118,7 @@ pub(crate) fn check_text(name: &str, text: &str) -> Result<(), Fault> {
         Fault::invalid(format!("{name} cannot be loaded: {error}"), document::USE_GLOBS)
     })?;
     let document = Document::parse(SourceFile::new(name.as_ref(), text))?;
-    let mut pipelines = sections::identities(&document)?.into_iter();
+    let mut pipelines = identities(&document)?.into_iter();
     pipelines.try_for_each(|(identity, reader)| Pipeline::read(&reader, identity).map(drop))
 }
 
@@ -123,7 +130,7 @@ fn load_with<T>(
     let mut defined_in = HashMap::new();
     for path in files(paths)? {
         let document = Document::parse(SourceFile::open(&path)?)?;
-        for (identity, reader) in sections::identities(&document)? {
+        for (identity, reader) in identities(&document)? {
             if let Some(first) = defined_in.insert(identity.clone(), path.clone()) {
                 return Err(duplicate(&identity, &first, &path));
             }

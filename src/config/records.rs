@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::columns::ColumnPatterns;
+use super::kafka::{Kafka, topic};
 use super::kind::choice;
 use super::pattern::Pattern;
 use super::reader::KeyReader;
-use super::sections::{Kafka, topic};
 use super::{Secret, TlsFiles};
 use crate::model::{Fault, IdPlace, MovedIds, Operation, TableName};
 

@@ -7,7 +7,7 @@ use super::kind::ValueKind;
 use super::limits::MOST_MISTAKES;
 use super::reader::KeyReader;
 use super::settings::{SETTINGS, Setting};
-use super::{Pipeline, files, sections};
+use super::{Pipeline, files, identities};
 use crate::model::{Fault, Symptom};
 
 /// In the file, or in the files of the folder. Empty for a file that loads by itself.
@@ -33,7 +33,7 @@ fn mistakes_in_file(path: &Path) -> Result<Vec<Fault>, Fault> {
             mistakes.push(fault);
         }
     };
-    let pipelines = sections::identities(&document).map_err(&mut note).unwrap_or_default();
+    let pipelines = identities(&document).map_err(&mut note).unwrap_or_default();
     let failed = pipelines.into_iter().filter_map(|(identity, reader)| {
         Pipeline::read(&reader, identity).err().map(|first| (first, reader))
     });

@@ -1,6 +1,6 @@
 //! Every key of the pipeline file: its name, kind, default and meaning.
 //!
-//! To add a key, declare it here, read it into a field in `sections`, and give it a row in
+//! To add a key, declare it here, read it into a field of its section, and give it a row in
 //! docs/reference/pipeline-file.md. Checking, defaults and suggestions all follow from the declaration.
 
 use super::columns::HashAlgorithm;
@@ -12,9 +12,9 @@ use super::records::{
     ProtobufNulls, RecordFormat, Subjects, TimeMode, TinyintMode, UnsignedBigintMode, Versions,
 };
 use super::routing::RouteKind;
-use super::sections::{Compression, Delivery, Oversize, ResumeBy, SnapshotMode, SslMode};
 use super::topics::{TopicEscapes, TopicNames};
 use super::transforms::{FieldType, PartitionHash, RecordPart, Side, StepKind, TimeUnit};
+use super::{Compression, Delivery, Oversize, ResumeBy, SnapshotMode, SslMode};
 
 #[derive(Debug, derive_more::Constructor)]
 pub(super) struct Setting {

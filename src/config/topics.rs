@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::Kafka;
 use super::expression::Compiled;
 use super::kind::choice;
 use super::reader::KeyReader;
-use super::sections::Kafka;
 use crate::model::Fault;
 
 choice!(TopicNames: DatabaseTable, Table);
