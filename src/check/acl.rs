@@ -10,17 +10,17 @@ pub(super) const ON_TOPICS: [&str; 4] = ["Create", "Read", "Write", "DescribeCon
 
 /// What one ACL can name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Resource {
+pub(super) enum AclResource {
     Topic(String),
     TopicsStartingWith(String),
     TransactionalId(String),
 }
 
 #[derive(Default)]
-pub(super) struct Denials(BTreeMap<Resource, BTreeSet<&'static str>>);
+pub(super) struct Denials(BTreeMap<AclResource, BTreeSet<&'static str>>);
 
 impl Denials {
-    pub(super) fn add(&mut self, resource: Resource, operations: &[&'static str]) {
+    pub(super) fn add(&mut self, resource: AclResource, operations: &[&'static str]) {
         if !operations.is_empty() {
             self.0.entry(resource).or_default().extend(operations);
         }
@@ -38,12 +38,12 @@ impl Denials {
         for (resource, operations) in self.0 {
             let policy = is_iam.then(|| in_iam_policy(&resource, &operations));
             let (subject, flags) = match resource {
-                Resource::Topic(name) => (format!("topic {name}"), format!("--topic {name}")),
-                Resource::TopicsStartingWith(prefix) => (
+                AclResource::Topic(name) => (format!("topic {name}"), format!("--topic {name}")),
+                AclResource::TopicsStartingWith(prefix) => (
                     format!("topics that start with {prefix}"),
                     format!("--topic {prefix} --resource-pattern-type prefixed"),
                 ),
-                Resource::TransactionalId(id) => {
+                AclResource::TransactionalId(id) => {
                     (format!("transactional id {id}"), format!("--transactional-id {id}"))
                 }
             };
@@ -68,7 +68,7 @@ impl Denials {
 }
 
 /// Under IAM, Amazon MSK disregards ACLs.
-fn in_iam_policy(resource: &Resource, operations: &BTreeSet<&str>) -> String {
+fn in_iam_policy(resource: &AclResource, operations: &BTreeSet<&str>) -> String {
     let on_topic = operations.iter().map(|operation| match *operation {
         "Create" => "CreateTopic",
         "Read" => "ReadData",
@@ -77,9 +77,9 @@ fn in_iam_policy(resource: &Resource, operations: &BTreeSet<&str>) -> String {
     });
     let on_topic = Vec::from_iter(["DescribeTopic"].into_iter().chain(on_topic));
     let (kind, name, actions) = match resource {
-        Resource::Topic(name) => ("topic", name.clone(), on_topic),
-        Resource::TopicsStartingWith(prefix) => ("topic", format!("{prefix}*"), on_topic),
-        Resource::TransactionalId(id) => (
+        AclResource::Topic(name) => ("topic", name.clone(), on_topic),
+        AclResource::TopicsStartingWith(prefix) => ("topic", format!("{prefix}*"), on_topic),
+        AclResource::TransactionalId(id) => (
             "transactional-id",
             id.clone(),
             vec!["DescribeTransactionalId", "AlterTransactionalId"],

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::acl::{Denials, ON_TOPICS, Resource};
+use super::acl::{AclResource, Denials, ON_TOPICS};
 use super::{Level, Report};
 use crate::config::{Delivery, Pipeline};
 use crate::engine::{Gap, TablesByTopic, refuse_lost_topics, require_checkpoint};
@@ -195,7 +195,7 @@ impl<'a> Brokers<'a> {
             Some(true) => report.pass(format!("transactional id {id} may be taken")),
             Some(false) => {
                 let mut denials = Denials::default();
-                denials.add(Resource::TransactionalId(id), &["Write"]);
+                denials.add(AclResource::TransactionalId(id), &["Write"]);
                 denials.report(&self.cluster, report);
             }
             None => {}
@@ -271,8 +271,8 @@ impl<'a> Brokers<'a> {
         let (kafka, is_state) = (&self.pipeline.kafka, name == self.state_topic);
         let prefix = crate::format::start_of_topics(kafka);
         let resource = match name.starts_with(&prefix) {
-            true => Resource::TopicsStartingWith(prefix),
-            false => Resource::Topic(name.to_owned()),
+            true => AclResource::TopicsStartingWith(prefix),
+            false => AclResource::Topic(name.to_owned()),
         };
         match access {
             TopicAccess::Denied => denials.add(resource, &ON_TOPICS),

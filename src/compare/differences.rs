@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::record::Record;
-use super::report::Part;
+use super::record::ComparedRecord;
+use super::report::RecordPart;
 use super::schemas::SchemaComparer;
 use crate::config::Pipeline;
 use crate::format;
@@ -20,8 +20,8 @@ const LONGEST_VALUE: usize = 120;
 pub(super) const FINER_TIMES: &str = "Debezium has these times only from release 2.6";
 
 #[derive(Clone, Default)]
-pub(super) struct Found {
-    pub part: Part,
+pub(super) struct FoundDifference {
+    pub part: RecordPart,
     /// The path of a field, or what befell a whole record.
     pub subject: String,
     /// Why, if it is meant.
@@ -30,8 +30,8 @@ pub(super) struct Found {
     pub debezium: Option<String>,
 }
 
-impl Found {
-    pub(super) fn meant(part: Part, reason: &'static str) -> Self {
+impl FoundDifference {
+    pub(super) fn meant(part: RecordPart, reason: &'static str) -> Self {
         Self { part, meant: Some(reason), ..Self::default() }
     }
 
@@ -41,14 +41,14 @@ impl Found {
 }
 
 /// By field.
-type Columns = HashMap<String, DebeziumColumn>;
+type DebeziumColumns = HashMap<String, DebeziumColumn>;
 
 /// Of each pair in it, ours comes first.
 pub(super) struct Comparer<'a> {
     config: &'a Pipeline,
     unpackers: [Unpacker; 2],
     schemas: SchemaComparer,
-    tables: HashMap<TableName, Columns>,
+    tables: HashMap<TableName, DebeziumColumns>,
     by_topic: HashMap<String, Vec<TableName>>,
     /// Debezium's records may have in clear what ours hide, under any field's name.
     shows_values: bool,
@@ -91,7 +91,7 @@ impl<'a> Comparer<'a> {
     pub(super) fn plain(
         &mut self,
         side: usize,
-        record: &Record<'_>,
+        record: &ComparedRecord<'_>,
     ) -> Result<[Option<Vec<u8>>; 2], Fault> {
         let unpacker = &mut self.unpackers[side];
         let key = record.key.as_deref().map(|key| unpacker.key(key)).transpose()?;
@@ -102,7 +102,7 @@ impl<'a> Comparer<'a> {
     pub(super) fn shown_key(
         &mut self,
         side: usize,
-        record: &Record<'_>,
+        record: &ComparedRecord<'_>,
     ) -> Result<Option<String>, Fault> {
         let [key, _] = self.plain(side, record)?;
         Ok(key.filter(|_| self.shows_values).map(|key| shortened(&key, 0)))
@@ -111,9 +111,9 @@ impl<'a> Comparer<'a> {
     pub(super) fn differences(
         &mut self,
         (topic, partitions): (&str, usize),
-        ours: &Record<'_>,
-        theirs: &Record<'_>,
-    ) -> Result<Vec<Found>, Fault> {
+        ours: &ComparedRecord<'_>,
+        theirs: &ComparedRecord<'_>,
+    ) -> Result<Vec<FoundDifference>, Fault> {
         let ([our_key, our_value], [their_key, their_value]) =
             (self.plain(0, ours)?, self.plain(1, theirs)?);
         let mut found =
@@ -130,7 +130,11 @@ impl<'a> Comparer<'a> {
         if sent_key.as_deref() != theirs.key.as_deref()
             && (found.is_empty() || payload(ours.key.as_deref()) != payload(theirs.key.as_deref()))
         {
-            found.push(self.unequal(Part::Key, "", [our_key.as_deref(), their_key.as_deref()]));
+            found.push(self.unequal(
+                RecordPart::Key,
+                "",
+                [our_key.as_deref(), their_key.as_deref()],
+            ));
         }
         if self.config.moved_ids().is_none() && partitions > 0 {
             let by_key = || sent_key.as_ref().map_or(0, |key| partition_of(key, partitions) as i32);
@@ -141,12 +145,12 @@ impl<'a> Comparer<'a> {
                 let meant = (ours.partition.is_none() && ours.key.is_none()).then_some(
                     "records without a key all go to partition 0, which keeps their order",
                 );
-                found.push(Found {
-                    part: Part::Partition,
+                found.push(FoundDifference {
+                    part: RecordPart::Partition,
                     meant,
                     binwake,
                     debezium,
-                    ..Found::default()
+                    ..FoundDifference::default()
                 });
             }
         }
@@ -154,7 +158,7 @@ impl<'a> Comparer<'a> {
         found.extend(
             self.schemas.differences(false, [&ours.value, &theirs.value].map(Option::as_deref))?,
         );
-        let walk = Walk {
+        let walk = JsonWalk {
             comparer: self,
             columns: self.columns(topic, our_value.as_deref()),
             invalid_dates: ours.invalid_dates.as_deref(),
@@ -183,7 +187,7 @@ impl<'a> Comparer<'a> {
         notes.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()
     }
 
-    fn columns(&self, topic: &str, value: Option<&[u8]>) -> Option<&Columns> {
+    fn columns(&self, topic: &str, value: Option<&[u8]>) -> Option<&DebeziumColumns> {
         let text =
             |name| serde_json::from_slice::<String>(member(member(value, b"source"), name)?).ok();
         match (text(b"db").zip(text(b"table")), self.by_topic.get(topic).map(Vec::as_slice)) {
@@ -193,7 +197,12 @@ impl<'a> Comparer<'a> {
         }
     }
 
-    fn unequal(&self, part: Part, subject: &str, values: [Option<&[u8]>; 2]) -> Found {
+    fn unequal(
+        &self,
+        part: RecordPart,
+        subject: &str,
+        values: [Option<&[u8]>; 2],
+    ) -> FoundDifference {
         let [ours, theirs] = values.map(Option::unwrap_or_default);
         let common = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
         // A field that only we have may be one that Debezium is told to leave out.
@@ -202,20 +211,25 @@ impl<'a> Comparer<'a> {
             None => Some("nothing".to_owned()),
             Some(value) => shows.then(|| shortened(value, common)),
         });
-        Found { part, subject: subject.to_owned(), meant: None, binwake, debezium }
+        FoundDifference { part, subject: subject.to_owned(), meant: None, binwake, debezium }
     }
 }
 
 /// Goes through two values, as deep as ours has objects.
-struct Walk<'a> {
+struct JsonWalk<'a> {
     comparer: &'a Comparer<'a>,
-    columns: Option<&'a Columns>,
+    columns: Option<&'a DebeziumColumns>,
     invalid_dates: Option<&'a [u8]>,
     is_envelope: bool,
 }
 
-impl Walk<'_> {
-    fn compare(&self, path: &mut Vec<String>, values: [Option<&[u8]>; 2], found: &mut Vec<Found>) {
+impl JsonWalk<'_> {
+    fn compare(
+        &self,
+        path: &mut Vec<String>,
+        values: [Option<&[u8]>; 2],
+        found: &mut Vec<FoundDifference>,
+    ) {
         if values[0] == values[1] {
             return;
         }
@@ -242,9 +256,9 @@ impl Walk<'_> {
         };
         if !is_same(values) {
             let meant = self.reason(&names, values);
-            found.push(Found {
+            found.push(FoundDifference {
                 meant,
-                ..self.comparer.unequal(Part::Value, &names.join("."), values)
+                ..self.comparer.unequal(RecordPart::Value, &names.join("."), values)
             });
         }
     }

@@ -12,8 +12,8 @@ use twox_hash::XxHash3_128;
 
 use super::Options;
 use super::differences::{Comparer, Found};
-use super::record::{Change, Record, Spooled};
-use super::report::{Example, Part, Report};
+use super::record::{ChangeId, ComparedRecord, Spooled};
+use super::report::{Example, RecordPart, Report};
 use crate::config::Pipeline;
 use crate::kafka::Seen;
 use crate::model::{Fault, Place, counted};
@@ -24,7 +24,7 @@ use crate::store::Spool;
 /// The records of one change, or of one key, that have no counterpart yet.
 struct Unpaired {
     topic: usize,
-    change: Option<Change>,
+    change: Option<ChangeId>,
     ours: VecDeque<Spooled>,
     /// Since the last pair.
     theirs: Vec<Spooled>,
@@ -41,7 +41,7 @@ pub(super) struct Matcher<'a> {
     unpaired: Vec<Unpaired>,
     by_identity: HashMap<u128, usize>,
     /// By topic and partition, the last record's key and change, if it was a delete.
-    deletes: HashMap<(usize, Option<i32>), (Vec<u8>, Change)>,
+    deletes: HashMap<(usize, Option<i32>), (Vec<u8>, ChangeId)>,
     /// Debezium's that name no change and are nobody's counterpart, each with its topic.
     strays: Vec<(usize, Spooled)>,
     most_strays: usize,
@@ -101,7 +101,11 @@ impl<'a> Matcher<'a> {
         self.awaited > 0
     }
 
-    pub(super) fn add_ours(&mut self, topic: &str, record: &Record<'_>) -> Result<(), Fault> {
+    pub(super) fn add_ours(
+        &mut self,
+        topic: &str,
+        record: &ComparedRecord<'_>,
+    ) -> Result<(), Fault> {
         let topic = self.number_of(topic);
         let [key, value] = self.comparer.plain(0, record)?;
         let change = self.change_of((topic, None), key.as_deref(), value.as_deref());
@@ -128,7 +132,7 @@ impl<'a> Matcher<'a> {
             self.binwakes += u64::from(seen.timestamp >= self.since);
             return Ok(());
         }
-        let (topic, record) = (self.number_of(topic), Record::theirs(seen));
+        let (topic, record) = (self.number_of(topic), ComparedRecord::theirs(seen));
         self.topics[topic].1 = partitions;
         let [key, value] = self.comparer.plain(1, &record)?;
         let (key, value) = (key.as_deref(), value.as_deref());
@@ -141,7 +145,7 @@ impl<'a> Matcher<'a> {
             self.pair(topic, Some(&change), &record, found);
             self.met += 1;
         } else if at.is_some() {
-            let found = Found::meant(Part::Record, "Debezium sent it more than once");
+            let found = Found::meant(RecordPart::Record, "Debezium sent it more than once");
             self.count(topic, Some(&change), Some(&record), found);
         } else if change.operation != b'r' && change.place.is_before(&self.end) {
             // Other connectors may share the topic, and the places in their logs mean nothing here.
@@ -165,7 +169,7 @@ impl<'a> Matcher<'a> {
         &mut self,
         topic: usize,
         at: Option<usize>,
-        record: &Record<'_>,
+        record: &ComparedRecord<'_>,
     ) -> Result<(), Fault> {
         if record.timestamp < self.since {
             return Ok(());
@@ -173,7 +177,7 @@ impl<'a> Matcher<'a> {
         if let Some((at, &ours)) = at.and_then(|at| Some((at, self.unpaired[at].ours.front()?))) {
             let found = self.differences(topic, ours, record)?;
             let unpaired = &mut self.unpaired[at];
-            if found.iter().all(|it| it.part != Part::Value || it.meant.is_some()) {
+            if found.iter().all(|it| it.part != RecordPart::Value || it.meant.is_some()) {
                 unpaired.ours.pop_front();
                 let room = self.most_strays.saturating_sub(self.strays.len());
                 self.strays.extend(unpaired.theirs.drain(..).take(room).map(|it| (topic, it)));
@@ -274,14 +278,14 @@ impl<'a> Matcher<'a> {
         partition: (usize, Option<i32>),
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-    ) -> Option<Change> {
+    ) -> Option<ChangeId> {
         let delete = self.deletes.remove(&partition);
         if value.is_none() {
             return delete
                 .filter(|it| Some(&it.0[..]) == key)
-                .map(|(_, it)| Change { operation: 0, ..it });
+                .map(|(_, it)| ChangeId { operation: 0, ..it });
         }
-        let change = Change::of(value)?;
+        let change = ChangeId::of(value)?;
         // Without a key, Debezium's tombstone may go to another partition than its delete.
         if let Some(key) = key.filter(|_| change.operation == b'd') {
             self.deletes.insert(partition, (key.to_vec(), change.clone()));
@@ -293,7 +297,7 @@ impl<'a> Matcher<'a> {
         &mut self,
         topic: usize,
         ours: Spooled,
-        theirs: &Record<'_>,
+        theirs: &ComparedRecord<'_>,
     ) -> Result<Vec<Found>, Fault> {
         let (topic, partitions) = &self.topics[topic];
         self.comparer.differences((topic, *partitions), &ours.read(&self.spool)?, theirs)
@@ -302,8 +306,8 @@ impl<'a> Matcher<'a> {
     fn pair(
         &mut self,
         topic: usize,
-        change: Option<&Change>,
-        theirs: &Record<'_>,
+        change: Option<&ChangeId>,
+        theirs: &ComparedRecord<'_>,
         found: Vec<Found>,
     ) {
         let (first, last) = self.paired_between.unwrap_or((i64::MAX, 0));
@@ -316,8 +320,8 @@ impl<'a> Matcher<'a> {
     fn count(
         &mut self,
         topic: usize,
-        change: Option<&Change>,
-        theirs: Option<&Record<'_>>,
+        change: Option<&ChangeId>,
+        theirs: Option<&ComparedRecord<'_>>,
         found: Found,
     ) {
         let example = || Example {
@@ -331,9 +335,9 @@ impl<'a> Matcher<'a> {
     }
 }
 
-fn identity(topic: usize, change: Option<&Change>, key: Option<&[u8]>) -> u128 {
+fn identity(topic: usize, change: Option<&ChangeId>, key: Option<&[u8]>) -> u128 {
     let name = match change {
-        Some(Change { place, row, operation }) => {
+        Some(ChangeId { place, row, operation }) => {
             format!("@{place}:{row}:{operation}").into_bytes()
         }
         None => key.unwrap_or_default().to_vec(),

@@ -27,7 +27,7 @@ use crate::state::State;
 use crate::threads::block_on;
 use differences::Comparer;
 use matcher::Matcher;
-use record::Record;
+use record::ComparedRecord;
 use report::Report;
 
 /// How far the clock of Debezium's host may be behind MySQL's.
@@ -93,7 +93,10 @@ fn read_log(
             .iter()
             .filter(|it| !matches!(it.operation, Operation::Read | Operation::Notice))
         {
-            matcher.add_ours(&topics[record.topic.0 as usize], &Record::ours(records, record))?;
+            matcher.add_ours(
+                &topics[record.topic.0 as usize],
+                &ComparedRecord::ours(records, record),
+            )?;
         }
         matcher.end = checkpoint.position.place.clone();
         Ok(())

@@ -10,7 +10,7 @@ use crate::readback::{member, members};
 use crate::store::Spool;
 
 #[derive(Default)]
-pub(super) struct Record<'a> {
+pub(super) struct ComparedRecord<'a> {
     pub key: Option<Cow<'a, [u8]>>,
     pub value: Option<Cow<'a, [u8]>>,
     /// Our header of that name.
@@ -33,8 +33,8 @@ pub(super) struct Spooled {
     pub timestamp: i64,
 }
 
-impl<'a> Record<'a> {
-    pub(super) fn ours(records: &'a Records, record: &model::Record) -> Self {
+impl<'a> ComparedRecord<'a> {
+    pub(super) fn ours(records: &'a Records, record: &model::ComparedRecord) -> Self {
         let header = records.headers(record).find(|(name, _)| *name == b"InvalidDates");
         Self {
             key: records.key(record).map(Cow::from),
@@ -67,7 +67,7 @@ impl<'a> Record<'a> {
 }
 
 impl Spooled {
-    pub(super) fn read(self, spool: &Spool) -> Result<Record<'static>, Fault> {
+    pub(super) fn read(self, spool: &Spool) -> Result<ComparedRecord<'static>, Fault> {
         let Self { mut start, lengths, partition, offset, timestamp } = self;
         let mut parts = [None, None, None];
         for (part, length) in parts.iter_mut().zip(lengths) {
@@ -77,21 +77,21 @@ impl Spooled {
             (*part, start) = (Some(Cow::Owned(bytes)), start + u64::from(length));
         }
         let [key, value, invalid_dates] = parts;
-        Ok(Record { key, value, invalid_dates, partition, offset, timestamp })
+        Ok(ComparedRecord { key, value, invalid_dates, partition, offset, timestamp })
     }
 }
 
 /// Which change in the log a record is of. No two records of a topic have the same, except in a
 /// compressed transaction, where their order tells them apart.
 #[derive(Clone, Debug)]
-pub(super) struct Change {
+pub(super) struct ChangeId {
     pub place: Place,
     pub row: u64,
     /// Debezium's letter, or 0 for a tombstone.
     pub operation: u8,
 }
 
-impl Change {
+impl ChangeId {
     /// `value` is plain JSON. `None` if it does not say.
     pub(super) fn of(value: Option<&[u8]>) -> Option<Self> {
         let (mut file, mut offset, mut row) = (None::<String>, None, None);

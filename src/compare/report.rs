@@ -14,7 +14,7 @@ const MOST_KINDS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Part {
+pub(super) enum RecordPart {
     #[default]
     Record,
     Key,
@@ -36,15 +36,15 @@ pub(crate) struct Report {
     differences: Vec<Difference>,
     pub notes: Vec<String>,
     #[serde(skip)]
-    kinds: BTreeMap<Kind, (u64, Example)>,
+    kinds: BTreeMap<DifferenceKind, (u64, Example)>,
 }
 
 /// Those that are not meant sort first.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Kind {
+struct DifferenceKind {
     meant: bool,
     topic: String,
-    part: Part,
+    part: RecordPart,
     subject: String,
     reason: Option<&'static str>,
 }
@@ -52,7 +52,7 @@ struct Kind {
 #[derive(Serialize)]
 struct Difference {
     #[serde(flatten)]
-    kind: Kind,
+    kind: DifferenceKind,
     count: u64,
     example: Example,
 }
@@ -77,9 +77,13 @@ impl Report {
     pub(super) fn count(&mut self, topic: &str, found: Found, example: impl FnOnce() -> Example) {
         let Found { part, subject, meant: reason, binwake, debezium } = found;
         let meant = reason.is_some();
-        let mut kind = Kind { meant, topic: topic.to_owned(), part, subject, reason };
+        let mut kind = DifferenceKind { meant, topic: topic.to_owned(), part, subject, reason };
         if self.kinds.len() >= MOST_KINDS && !self.kinds.contains_key(&kind) {
-            kind = Kind { topic: "other topics".into(), subject: "further kinds".into(), ..kind };
+            kind = DifferenceKind {
+                topic: "other topics".into(),
+                subject: "further kinds".into(),
+                ..kind
+            };
         }
         self.kinds
             .entry(kind)
@@ -103,7 +107,8 @@ impl Report {
 
 impl Difference {
     fn lines(&self) -> [String; 2] {
-        let (Kind { meant, topic, part, subject, reason }, example) = (&self.kind, &self.example);
+        let (DifferenceKind { meant, topic, part, subject, reason }, example) =
+            (&self.kind, &self.example);
         let verdict = if *meant { "meant" } else { "NOT MEANT" };
         let part = ["record", "key", "partition", "value", "schema"][*part as usize];
         let what = format!("{part} {subject}");

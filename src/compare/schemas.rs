@@ -7,7 +7,7 @@ use serde_json::Value;
 use twox_hash::XxHash3_128;
 
 use super::differences::{FINER_TIMES, Found, shortened};
-use super::report::Part;
+use super::report::RecordPart;
 use crate::model::{Fault, Framed};
 use crate::readback::member;
 use crate::registry::Registry;
@@ -149,5 +149,5 @@ fn unequal(path: &[String], pair: [&Value; 2]) -> Found {
         "null" => Some("nothing".to_owned()),
         text => Some(shortened(text.as_bytes(), common)),
     });
-    Found { part: Part::Schema, subject: names.join("."), meant, binwake, debezium }
+    Found { part: RecordPart::Schema, subject: names.join("."), meant, binwake, debezium }
 }

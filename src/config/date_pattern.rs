@@ -12,10 +12,10 @@ const MONTHS: &str =
 const DAYS: &str = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct DatePattern(Vec<Piece>);
+pub(crate) struct DatePattern(Vec<DatePiece>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Piece {
+enum DatePiece {
     Literal(char),
     /// With how often it is repeated.
     Letter(char, usize),
@@ -29,7 +29,7 @@ pub(crate) fn moment(millis: i64) -> Option<DateTime> {
 impl DatePattern {
     /// `yyyyMMdd`
     pub(super) fn day() -> Self {
-        Self(vec![Piece::Letter('y', 4), Piece::Letter('M', 2), Piece::Letter('d', 2)])
+        Self(vec![DatePiece::Letter('y', 4), DatePiece::Letter('M', 2), DatePiece::Letter('d', 2)])
     }
 
     /// The error says what to write instead.
@@ -39,11 +39,11 @@ impl DatePattern {
             match character {
                 '\'' if rest.next_if_eq(&'\'').is_none() => is_quoted = !is_quoted,
                 _ if is_quoted || !character.is_ascii_alphabetic() => {
-                    pieces.push(Piece::Literal(character));
+                    pieces.push(DatePiece::Literal(character));
                 }
                 _ if LETTERS.contains(character) => {
                     let count = 1 + std::iter::from_fn(|| rest.next_if_eq(&character)).count();
-                    pieces.push(Piece::Letter(character, count.min(64)));
+                    pieces.push(DatePiece::Letter(character, count.min(64)));
                 }
                 _ => {
                     return Err(format!(
@@ -64,8 +64,8 @@ impl DatePattern {
         let (mut text, hour) = (String::with_capacity(32), i16::from(at.hour()));
         for &piece in &self.0 {
             let (letter, count) = match piece {
-                Piece::Letter(letter, count) => (letter, count),
-                Piece::Literal(character) => {
+                DatePiece::Letter(letter, count) => (letter, count),
+                DatePiece::Literal(character) => {
                     text.push(character);
                     continue;
                 }
@@ -114,8 +114,9 @@ impl DatePattern {
 
     /// Whether it names a moment without the help of the present one, or of weeks.
     pub(crate) fn can_read(&self) -> bool {
-        let is_vague =
-            |it: &Piece| matches!(it, Piece::Letter('y', ..=2) | Piece::Letter('Y' | 'w', _));
+        let is_vague = |it: &DatePiece| {
+            matches!(it, DatePiece::Letter('y', ..=2) | DatePiece::Letter('Y' | 'w', _))
+        };
         !self.0.iter().any(is_vague)
     }
 
@@ -125,8 +126,8 @@ impl DatePattern {
         let (mut is_afternoon, mut has_half_day) = (false, true);
         for (at, &piece) in self.0.iter().enumerate() {
             let (letter, count) = match piece {
-                Piece::Letter(letter, count) => (letter, count),
-                Piece::Literal(character) => {
+                DatePiece::Letter(letter, count) => (letter, count),
+                DatePiece::Literal(character) => {
                     text = text.strip_prefix(character)?;
                     continue;
                 }
@@ -138,7 +139,7 @@ impl DatePattern {
                 ('a', _) => is_afternoon = take_name("AM PM", &mut text)? == 1,
                 ('z' | 'Z' | 'X', _) => millis -= take_offset(&mut text)? * 60_000,
                 _ => {
-                    let abuts = matches!(self.0.get(at + 1), Some(Piece::Letter(next, _)) if !"EazZX".contains(*next));
+                    let abuts = matches!(self.0.get(at + 1), Some(DatePiece::Letter(next, _)) if !"EazZX".contains(*next));
                     let number = take_number(if abuts { count } else { 9 }, &mut text)?;
                     has_half_day &= !matches!(letter, 'H' | 'k');
                     match letter {

@@ -29,11 +29,11 @@ const OTHER_NAMES: [(&str, &str); 7] = [
 
 pub(super) struct Document {
     pub source: SourceFile,
-    pub entries: Entries,
+    pub entries: KeyEntries,
 }
 
 /// By the setting's name.
-pub(super) type Entries = HashMap<&'static str, KeyEntry>;
+pub(super) type KeyEntries = HashMap<&'static str, KeyEntry>;
 
 pub(super) struct KeyEntry {
     pub place: FileLine,
@@ -41,7 +41,7 @@ pub(super) struct KeyEntry {
     /// One for a plain value; one for each member of an array or a table.
     pub items: Vec<KeyItem>,
     /// Where each rule begins, and its keys.
-    pub rules: Vec<(FileLine, Entries)>,
+    pub rules: Vec<(FileLine, KeyEntries)>,
 }
 
 #[derive(Clone)]

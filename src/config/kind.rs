@@ -45,7 +45,7 @@ macro_rules! choice {
         }
 
         impl $crate::config::reader::FromSetting for $name {
-            fn from_setting(_: &str, place: Option<u64>, _: &$crate::config::template::Scope) -> Option<Self> {
+            fn from_setting(_: &str, place: Option<u64>, _: &$crate::config::template::TemplateScope) -> Option<Self> {
                 <Self as clap::ValueEnum>::value_variants().get(place? as usize).copied()
             }
         }

@@ -31,7 +31,7 @@ impl AwsIam {
 
 /// How the registry learns who we are, other than by a user or a certificate.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Bearer {
+pub(crate) struct BearerSettings {
     pub source: TokenSource,
     /// Those that Confluent Cloud wants beside a token.
     pub headers: Vec<(&'static str, String)>,
@@ -50,7 +50,7 @@ pub(crate) enum TokenSource {
     },
 }
 
-impl Bearer {
+impl BearerSettings {
     pub(super) fn read(file: &KeyReader) -> Result<Option<Self>, Fault> {
         const URL: &str = "registry.token_url";
         let mut logins = vec!["registry.user", "registry.token", URL];

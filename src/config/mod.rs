@@ -65,7 +65,7 @@ pub(crate) use json_schema::json_schema;
 pub(crate) use kafka::*;
 pub(crate) use kind::duration;
 pub(crate) use limits::{LARGEST_FILE, LONGEST_LIST};
-pub(crate) use logins::{AwsIam, Bearer, TokenSource};
+pub(crate) use logins::{AwsIam, BearerSettings, TokenSource};
 pub(crate) use mysql::*;
 pub(crate) use outbox::{Expansion, Outbox, OutboxUpdates};
 pub(crate) use pattern::Pattern;

@@ -7,7 +7,7 @@ use rdkafka::types::RDKafkaConfRes;
 use super::document::{KeyItem, nearest};
 use super::secret::Secret;
 use super::source::hints_at_secret;
-use super::template::Scope;
+use super::template::TemplateScope;
 use crate::model::Fault;
 
 pub(crate) const SASL_MECHANISMS: [&str; 6] =
@@ -68,7 +68,7 @@ const COMMON: [&str; 16] = [
 pub(crate) struct Properties(Vec<(String, Secret)>);
 
 impl Properties {
-    pub(super) fn read(items: &[KeyItem], scope: &Scope) -> Result<Self, Fault> {
+    pub(super) fn read(items: &[KeyItem], scope: &TemplateScope) -> Result<Self, Fault> {
         let mut properties = Self::default();
         for KeyItem { name, text, place } in items {
             let value = Secret::new(&format!("kafka.properties.{name}"), text, scope, place)?;

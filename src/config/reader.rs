@@ -3,29 +3,29 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::document::{Document, Entries, KeyEntry, KeyItem, USE_GLOBS, bad_value, too_many};
+use super::document::{Document, KeyEntries, KeyEntry, KeyItem, USE_GLOBS, bad_value, too_many};
 use super::limits::LONGEST_LIST;
 use super::pattern::memory_for;
 use super::secret::Secret;
 use super::settings::{self, Fallback};
 use super::source::{FileLine, HIDDEN, quoted};
-use super::template::Scope;
+use super::template::TemplateScope;
 use crate::model::{Fault, Symptom};
 
 #[derive(Clone)]
 pub(super) struct KeyReader<'a> {
     document: &'a Document,
-    entries: &'a Entries,
+    entries: &'a KeyEntries,
     /// Where the rule begins, if this reads one.
     rule: Option<&'a FileLine>,
-    pub scope: Scope,
+    pub scope: TemplateScope,
 }
 
 impl<'a> KeyReader<'a> {
     pub(super) fn new(document: &'a Document) -> Self {
         let path = std::path::absolute(&document.source.path).unwrap_or_default();
         let folder = path.parent().map(Path::to_owned).unwrap_or_default();
-        let scope = Scope { folder, ..Scope::default() };
+        let scope = TemplateScope { folder, ..TemplateScope::default() };
         Self { document, entries: &document.entries, rule: None, scope }
     }
 
@@ -213,30 +213,30 @@ pub(super) fn split_list(text: &str) -> impl Iterator<Item = &str> {
 
 /// A type that a setting is read into. `number` is what the setting's kind made of the text.
 pub(super) trait FromSetting: Sized {
-    fn from_setting(text: &str, number: Option<u64>, scope: &Scope) -> Option<Self>;
+    fn from_setting(text: &str, number: Option<u64>, scope: &TemplateScope) -> Option<Self>;
 }
 
 impl FromSetting for String {
-    fn from_setting(text: &str, _: Option<u64>, _: &Scope) -> Option<Self> {
+    fn from_setting(text: &str, _: Option<u64>, _: &TemplateScope) -> Option<Self> {
         Some(text.to_owned())
     }
 }
 
 impl FromSetting for PathBuf {
-    fn from_setting(text: &str, _: Option<u64>, scope: &Scope) -> Option<Self> {
+    fn from_setting(text: &str, _: Option<u64>, scope: &TemplateScope) -> Option<Self> {
         // A key pasted in place of its path would be printed by whoever fails to open it.
         (!text.contains('\n') && !text.starts_with("-----")).then(|| scope.folder.join(text))
     }
 }
 
 impl FromSetting for Duration {
-    fn from_setting(_: &str, number: Option<u64>, _: &Scope) -> Option<Self> {
+    fn from_setting(_: &str, number: Option<u64>, _: &TemplateScope) -> Option<Self> {
         number.map(Duration::from_millis)
     }
 }
 
 impl FromSetting for bool {
-    fn from_setting(_: &str, number: Option<u64>, _: &Scope) -> Option<Self> {
+    fn from_setting(_: &str, number: Option<u64>, _: &TemplateScope) -> Option<Self> {
         number.map(|number| number == 1)
     }
 }
@@ -248,7 +248,7 @@ impl Integer for i32 {}
 impl Integer for usize {}
 
 impl<T: Integer> FromSetting for T {
-    fn from_setting(_: &str, number: Option<u64>, _: &Scope) -> Option<Self> {
+    fn from_setting(_: &str, number: Option<u64>, _: &TemplateScope) -> Option<Self> {
         number?.try_into().ok()
     }
 }

@@ -43,11 +43,11 @@ impl RoutingRule {
 pub(crate) struct Rewrite {
     whole: Compiled,
     anywhere: Compiled,
-    replacement: Vec<Piece>,
+    replacement: Vec<ReplacementPiece>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Piece {
+enum ReplacementPiece {
     Character(char),
     Group(usize),
 }
@@ -81,8 +81,10 @@ impl Rewrite {
         let mut rewritten = text[..found.start()].to_owned();
         for piece in &self.replacement {
             match *piece {
-                Piece::Character(character) => rewritten.push(character),
-                Piece::Group(group) => rewritten.extend(groups.get(group).map(|it| it.as_str())),
+                ReplacementPiece::Character(character) => rewritten.push(character),
+                ReplacementPiece::Group(group) => {
+                    rewritten.extend(groups.get(group).map(|it| it.as_str()))
+                }
             }
         }
         Some(rewritten + &text[found.end()..])
@@ -90,15 +92,15 @@ impl Rewrite {
 }
 
 /// A group's number takes as many digits as still name a group, so `$1_a` and `$10` can mean `$1`.
-fn pieces(replacement: &str, regex: &Compiled) -> Option<Vec<Piece>> {
+fn pieces(replacement: &str, regex: &Compiled) -> Option<Vec<ReplacementPiece>> {
     let groups = regex.0.captures_len();
     let (mut pieces, mut rest) = (Vec::new(), replacement.chars().peekable());
     while let Some(character) = rest.next() {
         pieces.push(match character {
-            '\\' => Piece::Character(rest.next()?),
+            '\\' => ReplacementPiece::Character(rest.next()?),
             '$' if rest.next_if_eq(&'{').is_some() => {
                 let name: String = rest.by_ref().take_while(|&c| c != '}').collect();
-                Piece::Group(regex.0.capture_names().position(|it| it == Some(&name))?)
+                ReplacementPiece::Group(regex.0.capture_names().position(|it| it == Some(&name))?)
             }
             '$' => {
                 let extended = |number: usize, digit: char| {
@@ -109,9 +111,9 @@ fn pieces(replacement: &str, regex: &Compiled) -> Option<Vec<Piece>> {
                     number = longer;
                     rest.next();
                 }
-                Piece::Group(number)
+                ReplacementPiece::Group(number)
             }
-            _ => Piece::Character(character),
+            _ => ReplacementPiece::Character(character),
         });
     }
     Some(pieces)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::source::{FileLine, HIDDEN};
-use super::template::{Rendered, Scope};
+use super::template::{Rendered, TemplateScope};
 use crate::model::{Cause, Fault};
 
 /// A value that is never shown, and is rendered anew at each use.
@@ -16,7 +16,7 @@ pub(crate) struct Secret {
     /// The value if it cannot change, or the file that it is. Absent if it is made from files.
     meaning: Option<SecretString>,
     /// Absent when the text is not a template.
-    origin: Option<Arc<(String, Scope, FileLine)>>,
+    origin: Option<Arc<(String, TemplateScope, FileLine)>>,
 }
 
 impl Secret {
@@ -28,7 +28,7 @@ impl Secret {
     pub(super) fn new(
         name: &str,
         text: &str,
-        scope: &Scope,
+        scope: &TemplateScope,
         place: &FileLine,
     ) -> Result<Self, Fault> {
         let Rendered { text: value, files } = scope.render_noting_files(name, text, place)?;
@@ -63,7 +63,7 @@ impl Secret {
         let Some((name, scope, place)) = self.origin.as_deref() else {
             return Ok(text.to_owned());
         };
-        Scope { allowance: Arc::default(), ..scope.clone() }
+        TemplateScope { allowance: Arc::default(), ..scope.clone() }
             .render(name, text, place)
             .map_err(|fault| Fault { cause: Cause::Unavailable, ..fault })
     }

@@ -25,7 +25,7 @@ const STACK_PER_BYTE: usize = 4 << 10;
 
 /// What a template can see besides the environment.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Scope {
+pub(super) struct TemplateScope {
     /// Where relative paths start.
     pub folder: PathBuf,
     pub identity: BTreeMap<&'static str, String>,
@@ -46,7 +46,7 @@ pub(crate) fn is_template(text: &str) -> bool {
     text.contains("{{") || (text.contains("{%") && text.contains("%}"))
 }
 
-impl Scope {
+impl TemplateScope {
     /// The fault names variables and files, and repeats nothing else of `text`.
     pub(super) fn render(&self, name: &str, text: &str, place: &FileLine) -> Result<String, Fault> {
         Ok(self.render_noting_files(name, text, place)?.text)

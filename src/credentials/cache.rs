@@ -13,9 +13,9 @@ use crate::model::Fault;
 /// Between two attempts to renew a credential that is still good.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub(super) struct Cache<K, V>(Mutex<Vec<(K, Arc<Slot<V>>)>>);
+pub(super) struct Cache<K, V>(Mutex<Vec<(K, Arc<CacheSlot<V>>)>>);
 
-struct Slot<V> {
+struct CacheSlot<V> {
     kept: Mutex<Option<Kept<V>>>,
     /// One thread fetches. The others wait for it only if they have nothing to use.
     fetching: Mutex<()>,
@@ -28,7 +28,7 @@ struct Kept<V> {
     ends: SystemTime,
 }
 
-impl<V: Clone> Slot<V> {
+impl<V: Clone> CacheSlot<V> {
     fn valid(&self, now: SystemTime) -> Option<Kept<V>> {
         self.kept.lock().clone().filter(|kept| now < kept.ends)
     }
@@ -73,14 +73,14 @@ impl<K: Clone + PartialEq, V: Clone> Cache<K, V> {
         self.0.lock().retain(|(other, _)| other != key);
     }
 
-    fn slot(&self, key: &K, now: SystemTime) -> Arc<Slot<V>> {
+    fn slot(&self, key: &K, now: SystemTime) -> Arc<CacheSlot<V>> {
         let mut slots = self.0.lock();
         if let Some((_, slot)) = slots.iter().find(|(other, _)| other == key) {
             return Arc::clone(slot);
         }
         // A rotated secret is a new key, and leaves the old one behind.
         slots.retain(|(_, slot)| Arc::strong_count(slot) > 1 || slot.valid(now).is_some());
-        let slot = Arc::new(Slot { kept: Mutex::new(None), fetching: Mutex::new(()) });
+        let slot = Arc::new(CacheSlot { kept: Mutex::new(None), fetching: Mutex::new(()) });
         slots.push((key.clone(), Arc::clone(&slot)));
         slot
     }

@@ -66,7 +66,7 @@ fn copy(state: &mut Translation, sides: &[&str], (theirs, ours): ([&str; 2], &st
     let is_secret = ours.ends_with("password") || ours.ends_with("secret");
     if is_secret || ours == "token_url" && written.contains(['@', '?']) {
         let variable = format!("REGISTRY_{}", ours.to_ascii_uppercase());
-        state.draft.set_secret(&setting, &text, &variable, &state.connector.shown(&name));
+        state.draft.set_secret(&setting, &text, &variable, &state.connector.written_name(&name));
     } else {
         state.draft.set_some(&setting, state.connector.text(&name).as_ref());
     }

@@ -20,7 +20,7 @@ pub(super) fn set_secret_property(
     let secret =
         value.map(|value| state.connector.parse(name, value)).filter(|it| !it.is_foreign());
     let part = key.rsplit('.').next().unwrap_or(key);
-    let origin = format!("the {part} in {}", state.connector.shown(name));
+    let origin = format!("the {part} in {}", state.connector.written_name(name));
     let written = secret.clone().unwrap_or(Text::literal(""));
     state.draft.set_secret(&format!("kafka.properties.{key}"), &written, variable, &origin);
     state.client.push((key.to_owned(), secret.unwrap_or(Text::variable(variable))));

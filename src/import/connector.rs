@@ -117,7 +117,7 @@ impl ConnectorConfig {
         self.properties.iter().filter_map(rest).collect()
     }
 
-    pub(super) fn shown(&self, name: &str) -> String {
+    pub(super) fn written_name(&self, name: &str) -> String {
         self.get(name).map_or(name, |property| &property.shown).to_owned()
     }
 
@@ -187,7 +187,7 @@ impl ConnectorConfig {
         if !self.parse(name, &value).is_foreign() {
             return self.text(name);
         }
-        draft.variables.push((variable.to_owned(), self.shown(name)));
+        draft.variables.push((variable.to_owned(), self.written_name(name)));
         Some(Text::variable(variable))
     }
 
@@ -196,7 +196,7 @@ impl ConnectorConfig {
         let text = self.text(name)?;
         let value = self.resolve(name, &text)?;
         if text.as_literal().is_none() {
-            self.resolved.insert(self.shown(name));
+            self.resolved.insert(self.written_name(name));
         }
         Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     }

@@ -105,7 +105,7 @@ fn format_of(state: &mut Translation, side: &str) -> &'static str {
     }
     let has_schemas = state.connector.flag(&option(state, side, "schemas.enable"));
     if class.is_none() && state.connector.has(&name) {
-        let why = format!("it goes with {}", state.connector.shown(&name));
+        let why = format!("it goes with {}", state.connector.written_name(&name));
         state.connector.pass_over(&format!("{name}."), &why);
     } else if class.is_none() && !state.is_of_server {
         let with = if has_schemas == Some(false) { "without" } else { "with" };
@@ -237,7 +237,7 @@ pub(super) fn registry_login(state: &mut Translation, name: &str, login: &str) {
         } else {
             let secret =
                 if half.is_empty() { Text::literal("") } else { state.connector.parse(name, half) };
-            let origin = format!("the {key} in {}", state.connector.shown(name));
+            let origin = format!("the {key} in {}", state.connector.written_name(name));
             let variable = format!("REGISTRY_{}", key.to_ascii_uppercase());
             state.draft.set_secret(&setting, &secret, &variable, &origin);
         }
@@ -270,7 +270,8 @@ pub(super) fn shared_option(
         let Some(value) = state.connector.written(&name) else { continue };
         match &first {
             Some((other, known)) if known != value.trim() => {
-                let why = format!("{} would hold for keys too", state.connector.shown(other));
+                let why =
+                    format!("{} would hold for keys too", state.connector.written_name(other));
                 state.connector.refuse(&name, why);
             }
             Some(_) => {}

@@ -39,7 +39,7 @@ const UNNEEDED: &str = "awsDebugCreds awsMaxRetries awsMaxBackOffTimeMs awsAddDe
     oauth.enable.metrics oauth.include.accept.header";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum LoginKind {
     Password,
     OAuth,
     Iam,
@@ -47,7 +47,7 @@ enum Kind {
 }
 
 pub(super) fn translate(state: &mut Translation, prefix: &str) {
-    let mut login = Login { state, prefix, jaas: Jaas::default(), is_hidden: false };
+    let mut login = JaasLogin { state, prefix, jaas: Jaas::default(), is_hidden: false };
     let has_jaas = login.read_jaas();
     let (is_iam, mechanism) = (login.has_iam_handler(), login.own("sasl.mechanism"));
     let word = mechanism.as_ref().and_then(|it| it.resolve().ok());
@@ -55,33 +55,33 @@ pub(super) fn translate(state: &mut Translation, prefix: &str) {
         return login.lacks("sasl.mechanism", format!("binwake has no such login: {BY_HAND}"));
     }
     let kind = match (login.jaas.module.as_str(), word.as_deref().map(str::trim)) {
-        ("IAMLoginModule", _) | (_, Some("AWS_MSK_IAM")) => Kind::Iam,
-        _ if is_iam => Kind::Iam,
-        ("OAuthBearerLoginModule", _) | ("", Some("OAUTHBEARER")) => Kind::OAuth,
-        ("Krb5LoginModule", _) | ("", Some("GSSAPI")) => Kind::Kerberos,
+        ("IAMLoginModule", _) | (_, Some("AWS_MSK_IAM")) => LoginKind::Iam,
+        _ if is_iam => LoginKind::Iam,
+        ("OAuthBearerLoginModule", _) | ("", Some("OAUTHBEARER")) => LoginKind::OAuth,
+        ("Krb5LoginModule", _) | ("", Some("GSSAPI")) => LoginKind::Kerberos,
         // It is Java's default mechanism.
-        ("", None) if login.state.connector.has(&login.name(SERVICE)) => Kind::Kerberos,
-        ("PlainLoginModule" | "ScramLoginModule" | "", _) => Kind::Password,
+        ("", None) if login.state.connector.has(&login.name(SERVICE)) => LoginKind::Kerberos,
+        ("PlainLoginModule" | "ScramLoginModule" | "", _) => LoginKind::Password,
         _ => return login.lacks(JAAS, format!("binwake has no such login module: {BY_HAND}")),
     };
     let mechanism = match kind {
-        Kind::Password => mechanism,
-        Kind::OAuth => Some(Text::literal("OAUTHBEARER")),
-        Kind::Iam => Some(Text::literal("AWS_MSK_IAM")),
-        Kind::Kerberos => Some(Text::literal("GSSAPI")),
+        LoginKind::Password => mechanism,
+        LoginKind::OAuth => Some(Text::literal("OAUTHBEARER")),
+        LoginKind::Iam => Some(Text::literal("AWS_MSK_IAM")),
+        LoginKind::Kerberos => Some(Text::literal("GSSAPI")),
     };
     login.set("sasl.mechanism", mechanism);
     match kind {
-        Kind::Password if !has_jaas => {}
-        Kind::Password => login.password(),
-        Kind::OAuth => login.oauth(),
-        Kind::Iam => login.iam(),
-        Kind::Kerberos => login.kerberos(),
+        LoginKind::Password if !has_jaas => {}
+        LoginKind::Password => login.password(),
+        LoginKind::OAuth => login.oauth(),
+        LoginKind::Iam => login.iam(),
+        LoginKind::Kerberos => login.kerberos(),
     }
     login.tell_of_the_rest(kind);
 }
 
-struct Login<'a> {
+struct JaasLogin<'a> {
     state: &'a mut Translation,
     prefix: &'a str,
     jaas: Jaas,
@@ -89,7 +89,7 @@ struct Login<'a> {
     is_hidden: bool,
 }
 
-impl Login<'_> {
+impl JaasLogin<'_> {
     fn read_jaas(&mut self) -> bool {
         let name = self.name(JAAS);
         let Some(written) = self.state.connector.written(&name) else { return false };
@@ -196,13 +196,13 @@ impl Login<'_> {
         self.set("sasl.kerberos.keytab", keytab);
     }
 
-    fn tell_of_the_rest(&mut self, kind: Kind) {
+    fn tell_of_the_rest(&mut self, kind: LoginKind) {
         self.jaas.take(UNNEEDED);
         // With a quote astray, any other word may be part of a secret.
         let is_name = |name: &&str| ["aws", "oauth.", "ssl."].iter().any(|it| name.starts_with(it));
         let names = self.jaas.options.iter().map(|(name, _)| name.as_str());
         let names = Vec::from_iter(names.filter(is_name).take(5)).join(", ");
-        if kind != Kind::Password && self.is_hidden {
+        if kind != LoginKind::Password && self.is_hidden {
             self.lacks(JAAS, format!("its options cannot be read here: {BY_HAND}"));
         } else if !names.is_empty() {
             self.lacks(JAAS, format!("binwake has nothing like {names}: {BY_HAND}"));

@@ -112,7 +112,7 @@ fn secret(state: &mut Translation, setting: &str, name: &str) {
             setting,
             &connector.parse(name, &value),
             &variable,
-            &connector.shown(name),
+            &connector.written_name(name),
         );
     }
 }

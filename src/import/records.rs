@@ -86,7 +86,7 @@ pub(super) fn component<T: Copy>(
     }
     let found = state.connector.class(&name, classes);
     if found.is_none() {
-        let why = format!("it goes with {}", state.connector.shown(&name));
+        let why = format!("it goes with {}", state.connector.written_name(&name));
         state.connector.pass_over(&format!("{path}."), &why);
     }
     found

@@ -8,7 +8,7 @@ const SIGNS: [&str; 26] = [
 
 /// How tightly an expression holds together.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Level {
+enum Precedence {
     Choice,
     Or,
     And,
@@ -19,7 +19,7 @@ enum Level {
 }
 
 #[derive(Clone, PartialEq)]
-enum Token<'a> {
+enum ScriptToken<'a> {
     Word(&'a str),
     Number(&'a str),
     Text(String),
@@ -28,13 +28,13 @@ enum Token<'a> {
 
 struct Term {
     text: String,
-    level: Level,
+    level: Precedence,
     is_text: bool,
 }
 
 struct Parser<'a> {
     /// The next one is the last.
-    tokens: Vec<Token<'a>>,
+    tokens: Vec<ScriptToken<'a>>,
     is_envelope: bool,
     depth: usize,
 }
@@ -49,7 +49,7 @@ pub(super) fn translate(script: &str, is_envelope: bool) -> Option<String> {
     parser.choice().filter(|_| parser.tokens.is_empty()).map(|term| term.text)
 }
 
-fn tokens(mut rest: &str) -> Option<Vec<Token<'_>>> {
+fn tokens(mut rest: &str) -> Option<Vec<ScriptToken<'_>>> {
     let mut tokens = Vec::new();
     while let Some(first) = rest.chars().next() {
         let run = |is_part: fn(char) -> bool| {
@@ -62,22 +62,22 @@ fn tokens(mut rest: &str) -> Option<Vec<Token<'_>>> {
                 let is_decimal = !digits.starts_with('0')
                     || !digits[1..].starts_with(|c: char| c.is_ascii_digit());
                 is_decimal.then(|| {
-                    (Token::Number(digits), after.strip_prefix(['L', 'l']).unwrap_or(after))
+                    (ScriptToken::Number(digits), after.strip_prefix(['L', 'l']).unwrap_or(after))
                 })?
             }
             'a'..='z' | 'A'..='Z' | '_' => {
                 let (word, after) = run(|c| c.is_ascii_alphanumeric() || c == '_');
-                (Token::Word(word), after)
+                (ScriptToken::Word(word), after)
             }
             '\'' | '"' => {
                 let (text, after) = rest[1..].split_once(first)?;
                 let is_plain =
                     !text.contains(['\\', '\n']) && (first == '\'' || !text.contains('$'));
-                is_plain.then(|| (Token::Text(text.into()), after))?
+                is_plain.then(|| (ScriptToken::Text(text.into()), after))?
             }
             _ => SIGNS
                 .into_iter()
-                .find_map(|sign| Some((Token::Sign(sign), rest.strip_prefix(sign)?)))?,
+                .find_map(|sign| Some((ScriptToken::Sign(sign), rest.strip_prefix(sign)?)))?,
         };
         tokens.push(token);
         rest = after.trim_start();
@@ -86,23 +86,23 @@ fn tokens(mut rest: &str) -> Option<Vec<Token<'_>>> {
 }
 
 impl Term {
-    fn new(text: String, level: Level) -> Self {
+    fn new(text: String, level: Precedence) -> Self {
         Self { text, level, is_text: false }
     }
 
-    fn at_least(&self, level: Level) -> String {
+    fn at_least(&self, level: Precedence) -> String {
         if self.level < level { format!("({})", self.text) } else { self.text.clone() }
     }
 
     fn atom(&self) -> String {
-        self.at_least(Level::Atom)
+        self.at_least(Precedence::Atom)
     }
 }
 
 impl Parser<'_> {
     fn takes(&mut self, sign: &'static str) -> bool {
         self.tokens
-            .pop_if(|next| *next == Token::Sign(sign) || *next == Token::Word(sign))
+            .pop_if(|next| *next == ScriptToken::Sign(sign) || *next == ScriptToken::Word(sign))
             .is_some()
     }
 
@@ -112,18 +112,22 @@ impl Parser<'_> {
 
     fn choice(&mut self) -> Option<Term> {
         self.depth = Some(self.depth + 1).filter(|&depth| depth < DEEPEST)?;
-        let first = self.joined("||", "or", Level::Or, |it| {
-            it.joined("&&", "and", Level::And, Self::comparison)
+        let first = self.joined("||", "or", Precedence::Or, |it| {
+            it.joined("&&", "and", Precedence::And, Self::comparison)
         })?;
         let term = if self.takes("?:") {
             Term::new(
-                format!("{} or {}", first.at_least(Level::Or), self.choice()?.at_least(Level::Or)),
-                Level::Or,
+                format!(
+                    "{} or {}",
+                    first.at_least(Precedence::Or),
+                    self.choice()?.at_least(Precedence::Or)
+                ),
+                Precedence::Or,
             )
         } else if self.takes("?") {
             let (then, _, otherwise) = (self.choice()?, self.expect(":")?, self.choice()?);
-            let [then, condition] = [then, first].map(|it| it.at_least(Level::Or));
-            Term::new(format!("{then} if {condition} else {}", otherwise.text), Level::Choice)
+            let [then, condition] = [then, first].map(|it| it.at_least(Precedence::Or));
+            Term::new(format!("{then} if {condition} else {}", otherwise.text), Precedence::Choice)
         } else {
             first
         };
@@ -135,7 +139,7 @@ impl Parser<'_> {
         &mut self,
         sign: &'static str,
         word: &str,
-        level: Level,
+        level: Precedence,
         operand: fn(&mut Self) -> Option<Term>,
     ) -> Option<Term> {
         let mut term = operand(self)?;
@@ -163,9 +167,10 @@ impl Parser<'_> {
         while let Some(sign) = ["+", "-"].into_iter().find(|sign| self.takes(sign)) {
             let next = self.product()?;
             let is_text = sign == "+" && (term.is_text || next.is_text);
-            let left = if term.is_text { term.at_least(Level::Arithmetic) } else { term.atom() };
+            let left =
+                if term.is_text { term.at_least(Precedence::Arithmetic) } else { term.atom() };
             let text = format!("{left} {} {}", if is_text { "~" } else { sign }, next.atom());
-            term = Term { text, level: Level::Arithmetic, is_text };
+            term = Term { text, level: Precedence::Arithmetic, is_text };
         }
         Some(term)
     }
@@ -175,7 +180,7 @@ impl Parser<'_> {
         while let Some(sign) = ["*", "%"].into_iter().find(|sign| self.takes(sign)) {
             term = Term::new(
                 format!("{} {sign} {}", term.atom(), self.signed()?.atom()),
-                Level::Arithmetic,
+                Precedence::Arithmetic,
             );
         }
         Some(term)
@@ -183,8 +188,8 @@ impl Parser<'_> {
 
     fn signed(&mut self) -> Option<Term> {
         Some(match ["!", "-"].into_iter().find(|sign| self.takes(sign)) {
-            Some("!") => Term::new(format!("not {}", self.members()?.atom()), Level::Not),
-            Some(_) => Term::new(format!("-{}", self.members()?.atom()), Level::Arithmetic),
+            Some("!") => Term::new(format!("not {}", self.members()?.atom()), Precedence::Not),
+            Some(_) => Term::new(format!("-{}", self.members()?.atom()), Precedence::Arithmetic),
             None => self.members()?,
         })
     }
@@ -193,12 +198,12 @@ impl Parser<'_> {
         let mut term = self.primary()?;
         loop {
             if self.takes("[") {
-                let (Token::Text(name), _) = (self.tokens.pop()?, self.expect("]")?) else {
+                let (ScriptToken::Text(name), _) = (self.tokens.pop()?, self.expect("]")?) else {
                     return None;
                 };
                 term = self.field(&term, &name)?;
             } else if self.takes(".") || self.takes("?.") {
-                let Token::Word(name) = self.tokens.pop()? else { return None };
+                let ScriptToken::Word(name) = self.tokens.pop()? else { return None };
                 term = if self.takes("(") {
                     self.method(term, name)?
                 } else {
@@ -215,9 +220,9 @@ impl Parser<'_> {
             "value.after" if self.is_envelope => "row",
             // There a header is an object with its schema and its value.
             text if text.starts_with("header") && text != "header" => {
-                return (name == "value").then(|| Term::new(text.into(), Level::Atom));
+                return (name == "value").then(|| Term::new(text.into(), Precedence::Atom));
             }
-            text if owner.level == Level::Atom
+            text if owner.level == Precedence::Atom
                 && text.starts_with(|c: char| c.is_ascii_alphabetic()) =>
             {
                 text
@@ -228,13 +233,13 @@ impl Parser<'_> {
             && name.starts_with(|c: char| !c.is_ascii_digit());
         let text =
             if is_word { format!("{owner}.{name}") } else { format!("{owner}[{}]", quoted(name)) };
-        Some(Term::new(text, Level::Atom))
+        Some(Term::new(text, Precedence::Atom))
     }
 
     fn method(&mut self, owner: Term, name: &str) -> Option<Term> {
         let filtered = |filter| Term {
             text: format!("({} | {filter})", owner.atom()),
-            level: Level::Atom,
+            level: Precedence::Atom,
             is_text: true,
         };
         if self.takes(")") {
@@ -243,12 +248,12 @@ impl Parser<'_> {
                 "toUpperCase" => filtered("upper"),
                 "trim" => filtered("trim"),
                 "toString" => filtered("string"),
-                "isEmpty" => Term::new(format!("{} == ''", owner.atom()), Level::Comparison),
+                "isEmpty" => Term::new(format!("{} == ''", owner.atom()), Precedence::Comparison),
                 "value" => self.field(&owner, name)?,
                 _ => return None,
             });
         }
-        if let [.., Token::Sign(")"), Token::Text(field)] = &self.tokens[..]
+        if let [.., ScriptToken::Sign(")"), ScriptToken::Text(field)] = &self.tokens[..]
             && [
                 "get",
                 "getString",
@@ -276,21 +281,21 @@ impl Parser<'_> {
             "contains" | "includes" => format!("{} in {}", argument.atom(), owner.atom()),
             _ => return None,
         };
-        Some(Term::new(text, Level::Comparison))
+        Some(Term::new(text, Precedence::Comparison))
     }
 
     fn primary(&mut self) -> Option<Term> {
         let text = match self.tokens.pop()? {
-            Token::Text(text) => {
-                return Some(Term { text: quoted(&text), level: Level::Atom, is_text: true });
+            ScriptToken::Text(text) => {
+                return Some(Term { text: quoted(&text), level: Precedence::Atom, is_text: true });
             }
-            Token::Number(text)
-            | Token::Word(text @ ("true" | "false" | "value" | "key" | "topic" | "header")) => {
+            ScriptToken::Number(text)
+            | ScriptToken::Word(text @ ("true" | "false" | "value" | "key" | "topic" | "header")) => {
                 text.into()
             }
-            Token::Word("null") => "none".into(),
-            Token::Sign("(") => return self.choice().filter(|_| self.takes(")")),
-            Token::Sign("[") => {
+            ScriptToken::Word("null") => "none".into(),
+            ScriptToken::Sign("(") => return self.choice().filter(|_| self.takes(")")),
+            ScriptToken::Sign("[") => {
                 let mut members = vec![self.choice()?.text];
                 while self.takes(",") {
                     members.push(self.choice()?.text);
@@ -299,7 +304,7 @@ impl Parser<'_> {
             }
             _ => return None,
         };
-        Some(Term::new(text, Level::Atom))
+        Some(Term::new(text, Precedence::Atom))
     }
 }
 
@@ -309,11 +314,11 @@ fn compared(left: &Term, sign: &str, right: &Term) -> Term {
         ("!=", "none") => format!("{} is not none", left.atom()),
         _ => format!(
             "{} {sign} {}",
-            left.at_least(Level::Arithmetic),
-            right.at_least(Level::Arithmetic)
+            left.at_least(Precedence::Arithmetic),
+            right.at_least(Precedence::Arithmetic)
         ),
     };
-    Term::new(text, Level::Comparison)
+    Term::new(text, Precedence::Comparison)
 }
 
 fn quoted(text: &str) -> String {

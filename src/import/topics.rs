@@ -8,20 +8,20 @@ use super::text::Text;
 use super::transforms::route_table;
 
 #[derive(Clone, Copy)]
-enum Variant {
+enum NamingVariant {
     Plain,
     Unicode,
     Regex,
 }
 
 /// With whether its names leave the database out.
-const STRATEGIES: [(&str, (bool, Variant)); 6] = [
-    ("io.debezium.schema.DefaultTopicNamingStrategy", (false, Variant::Plain)),
-    ("io.debezium.schema.DefaultUnicodeTopicNamingStrategy", (false, Variant::Unicode)),
-    ("io.debezium.schema.DefaultRegexTopicNamingStrategy", (false, Variant::Regex)),
-    ("io.debezium.schema.SchemaTopicNamingStrategy", (true, Variant::Plain)),
-    ("io.debezium.schema.SchemaUnicodeTopicNamingStrategy", (true, Variant::Unicode)),
-    ("io.debezium.schema.SchemaRegexTopicNamingStrategy", (true, Variant::Regex)),
+const STRATEGIES: [(&str, (bool, NamingVariant)); 6] = [
+    ("io.debezium.schema.DefaultTopicNamingStrategy", (false, NamingVariant::Plain)),
+    ("io.debezium.schema.DefaultUnicodeTopicNamingStrategy", (false, NamingVariant::Unicode)),
+    ("io.debezium.schema.DefaultRegexTopicNamingStrategy", (false, NamingVariant::Regex)),
+    ("io.debezium.schema.SchemaTopicNamingStrategy", (true, NamingVariant::Plain)),
+    ("io.debezium.schema.SchemaUnicodeTopicNamingStrategy", (true, NamingVariant::Unicode)),
+    ("io.debezium.schema.SchemaRegexTopicNamingStrategy", (true, NamingVariant::Regex)),
 ];
 
 /// Gives the delimiter.
@@ -33,9 +33,9 @@ pub(super) fn naming(state: &mut Translation) -> Text {
     {
         state.draft.set_some("kafka.topic_names", lacks_database.then_some("table"));
         match variant {
-            Variant::Plain => {}
-            Variant::Unicode => state.draft.set("kafka.topic_escapes", "unicode"),
-            Variant::Regex => {
+            NamingVariant::Plain => {}
+            NamingVariant::Unicode => state.draft.set("kafka.topic_escapes", "unicode"),
+            NamingVariant::Regex => {
                 route_table(state, "topic", ["regex", "replacement"]);
                 state.draft.set("routing.rules.kind", "strategy");
             }

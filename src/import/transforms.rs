@@ -50,7 +50,7 @@ const SIDED: [(&str, StepKind); 10] = [
 
 /// What the transforms so far have done.
 #[derive(Default)]
-struct Chain {
+struct TransformChain {
     is_flat: bool,
     has_outbox: bool,
     /// Whether any is a step, which comes after all of `[routing]`.
@@ -60,7 +60,7 @@ struct Chain {
 }
 
 pub(super) fn translate(state: &mut Translation) {
-    let (mut chain, aliases) = (Chain::default(), state.connector.aliases("transforms"));
+    let (mut chain, aliases) = (TransformChain::default(), state.connector.aliases("transforms"));
     let sided = SIDED.iter().flat_map(|&(class, kind)| {
         [("Value", false), ("Key", true)].map(|(side, is_on_key)| {
             (
@@ -91,7 +91,7 @@ pub(super) fn translate(state: &mut Translation) {
     }
 }
 
-impl Chain {
+impl TransformChain {
     fn add_table_router(&mut self, state: &mut Translation, path: &str) {
         if self.minds_routing {
             let why =

@@ -1,15 +1,16 @@
 //! Apicurio's global ids, which only its own API knows. Each version of each subject has one.
 
-use super::client::Client;
+use super::client::RegistryClient;
 use crate::config::RegistrySettings;
 use crate::model::Fault;
 
-pub(super) struct GlobalIds(Client);
+pub(super) struct GlobalIds(RegistryClient);
 
 impl GlobalIds {
     /// `None` unless records have such ids.
     pub(super) fn open(settings: &RegistrySettings) -> Result<Option<Self>, Fault> {
-        let open = |urls| Client::new(&RegistrySettings { urls, ..settings.clone() }).map(Self);
+        let open =
+            |urls| RegistryClient::new(&RegistrySettings { urls, ..settings.clone() }).map(Self);
         settings.global_id_urls.clone().map(open).transpose()
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 use ureq::Agent;
 
-use super::login::{self, Login};
+use super::login::{self, RegistryLogin};
 use crate::config;
 use crate::model::{Cause, Fault, Symptom};
 use crate::tls::{self, Tls, TlsFailure, Verify};
@@ -13,7 +13,7 @@ use crate::tls::{self, Tls, TlsFailure, Verify};
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const LONGEST_MESSAGE: usize = 300;
 
-pub(super) struct Client {
+pub(super) struct RegistryClient {
     settings: config::RegistrySettings,
     tls: Tls,
     agent: Agent,
@@ -40,7 +40,7 @@ impl Response {
     }
 }
 
-impl Client {
+impl RegistryClient {
     pub(super) fn new(settings: &config::RegistrySettings) -> Result<Self, Fault> {
         let tls = Tls::from_files("[registry]", &settings.tls, Verify::AuthorityAndName)
             .map_err(|fault| fault.with(Symptom::RegistryLoginRefused))?;
@@ -81,7 +81,7 @@ impl Client {
             .uri(format!("{url}{path}"))
             .header("Accept", format!("{MEDIA_TYPE}, application/json"))
             .header("Content-Type", MEDIA_TYPE);
-        let login = Login::of(&self.settings, &self.tls)?;
+        let login = RegistryLogin::of(&self.settings, &self.tls)?;
         for (name, value) in &login.headers {
             request = request.header(*name, value);
         }

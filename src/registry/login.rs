@@ -6,14 +6,14 @@ use crate::model::{Fault, Symptom};
 use crate::tls::Tls;
 
 #[derive(Default)]
-pub(super) struct Login {
+pub(super) struct RegistryLogin {
     pub headers: Vec<(&'static str, String)>,
     /// What a careless registry could repeat in its answer.
     pub secrets: Vec<String>,
     issuer: Option<OidcClient>,
 }
 
-impl Login {
+impl RegistryLogin {
     /// `tls` is the registry's.
     pub(super) fn of(settings: &RegistrySettings, tls: &Tls) -> Result<Self, Fault> {
         let mut login = Self::default();

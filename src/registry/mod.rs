@@ -18,7 +18,7 @@ use crate::config::{self, RecordFormat, Subjects, Versions};
 use crate::format::{RegistrySchema, Wanted};
 use crate::model::Fault;
 use apicurio::GlobalIds;
-use client::{Client, Response};
+use client::{RegistryClient, Response};
 
 const NO_SUCH_SUBJECT: u32 = 40401;
 
@@ -69,7 +69,7 @@ struct Registered {
     kind: &'static str,
 }
 
-enum Search {
+enum VersionSearch {
     /// With its number in the subject.
     Found(Registered, Option<u64>),
     /// With those of the subject's versions that the next one depends on, the latest first.
@@ -79,7 +79,7 @@ enum Search {
 /// The default has no server and hands out ids of its own, for records that stay in this process.
 #[derive(Default)]
 pub(crate) struct Registry {
-    client: Option<Client>,
+    client: Option<RegistryClient>,
     global_ids: Option<GlobalIds>,
     ids: Mutex<HashMap<(String, String), Registered>>,
 }
@@ -87,7 +87,8 @@ pub(crate) struct Registry {
 impl Registry {
     /// Reads the certificates, and sends nothing yet.
     pub(crate) fn open(settings: &config::RegistrySettings) -> Result<Self, Fault> {
-        let (client, global_ids) = (Some(Client::new(settings)?), GlobalIds::open(settings)?);
+        let (client, global_ids) =
+            (Some(RegistryClient::new(settings)?), GlobalIds::open(settings)?);
         Ok(Self { client, global_ids, ..Self::default() })
     }
 
@@ -118,10 +119,10 @@ impl Registry {
         Ok(registered.id)
     }
 
-    fn find_or_add(&self, client: &Client, version: &Version) -> Result<Registered, Fault> {
+    fn find_or_add(&self, client: &RegistryClient, version: &Version) -> Result<Registered, Fault> {
         let (mut registered, number) = match search(client, version)? {
-            Search::Found(registered, number) => (registered, number),
-            Search::Missing(earlier) => (add(client, version, &earlier)?, None),
+            VersionSearch::Found(registered, number) => (registered, number),
+            VersionSearch::Missing(earlier) => (add(client, version, &earlier)?, None),
         };
         if let Some(global_ids) = &self.global_ids {
             let number = match number {
@@ -143,7 +144,7 @@ impl Registry {
     pub(crate) fn require(&self, version: &Version) -> Result<(), Fault> {
         let client = self.client.as_ref().filter(|_| version.versions != Versions::Register);
         match client.map(|client| search(client, version)).transpose()? {
-            Some(Search::Missing(earlier)) => Err(rejection::missing(version, &earlier)),
+            Some(VersionSearch::Missing(earlier)) => Err(rejection::missing(version, &earlier)),
             _ => Ok(()),
         }
     }
@@ -181,7 +182,7 @@ fn id_in(answer: &Response) -> Option<u32> {
 }
 
 /// Avro has one spelling, which the registry can look up. The others are compared here.
-fn search(client: &Client, version: &Version) -> Result<Search, Fault> {
+fn search(client: &RegistryClient, version: &Version) -> Result<VersionSearch, Fault> {
     let Version { subject, schema, is_key, .. } = version;
     let (path, kind) = (format!("/subjects/{subject}"), schema.kind());
     let unexpected = |it: &Response| it.unexpected(&format!("the request for subject {subject}"));
@@ -190,11 +191,14 @@ fn search(client: &Client, version: &Version) -> Result<Search, Fault> {
         let text = version.text_after(&[]);
         let answer = client.request(&path, Some(&json!({ "schema": text })))?;
         return match id_in(&answer) {
-            _ if is_from_another_context(&answer) => Ok(Search::Missing(Vec::new())),
-            Some(id) => {
-                Ok(Search::Found(Registered { id, text, kind }, answer.body["version"].as_u64()))
+            _ if is_from_another_context(&answer) => Ok(VersionSearch::Missing(Vec::new())),
+            Some(id) => Ok(VersionSearch::Found(
+                Registered { id, text, kind },
+                answer.body["version"].as_u64(),
+            )),
+            None if matches!(answer.status, 404 | 409 | 422) => {
+                Ok(VersionSearch::Missing(Vec::new()))
             }
-            None if matches!(answer.status, 404 | 409 | 422) => Ok(Search::Missing(Vec::new())),
             None => Err(answer.unexpected(&format!("a schema for subject {subject}"))),
         };
     }
@@ -211,14 +215,18 @@ fn search(client: &Client, version: &Version) -> Result<Search, Fault> {
         let found = id_in(&answer).zip(references::whole_text(client, &answer)?);
         let (id, text) = found.ok_or_else(|| unexpected(&answer))?;
         if schema.fits(&text, wanted) {
-            return Ok(Search::Found(Registered { id, text, kind }, Some(number)));
+            return Ok(VersionSearch::Found(Registered { id, text, kind }, Some(number)));
         }
         earlier.push(text);
     }
-    Ok(Search::Missing(earlier))
+    Ok(VersionSearch::Missing(earlier))
 }
 
-fn add(client: &Client, version: &Version, earlier: &[String]) -> Result<Registered, Fault> {
+fn add(
+    client: &RegistryClient,
+    version: &Version,
+    earlier: &[String],
+) -> Result<Registered, Fault> {
     if version.versions != Versions::Register {
         return Err(rejection::missing(version, earlier));
     }

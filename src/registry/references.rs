@@ -4,14 +4,17 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::client::{Client, Response};
+use super::client::{RegistryClient, Response};
 use crate::model::Fault;
 
 /// More than a table's envelope has. A schema that needs further ones cannot be read.
 const MOST_REFERENCES: usize = 64;
 
 /// The answer's schema, after all that it refers to. `None` if it has none.
-pub(super) fn whole_text(client: &Client, answer: &Response) -> Result<Option<String>, Fault> {
+pub(super) fn whole_text(
+    client: &RegistryClient,
+    answer: &Response,
+) -> Result<Option<String>, Fault> {
     let Some(own) = answer.body["schema"].as_str() else { return Ok(None) };
     let mut text = String::new();
     if own.trim_start().starts_with(['{', '[']) && answer.body["schemaType"] != "JSON" {
@@ -21,7 +24,7 @@ pub(super) fn whole_text(client: &Client, answer: &Response) -> Result<Option<St
 }
 
 fn add_referenced(
-    client: &Client,
+    client: &RegistryClient,
     schema: &Value,
     met: &mut HashSet<String>,
     text: &mut String,

@@ -47,7 +47,7 @@ impl Unpacker {
     }
 
     /// For a person. JSON stays as it is written.
-    pub(crate) fn shown<'a>(
+    pub(crate) fn readable<'a>(
         &mut self,
         bytes: &'a [u8],
         is_key: bool,

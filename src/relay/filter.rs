@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Filter {
+pub(crate) struct HeaderFilter {
     pub header: String,
     /// Absent when the header only has to be there.
     test: Option<(Operator, String)>,
@@ -32,7 +32,7 @@ const SIGNS: [(&str, Operator); 7] = [
     ("=", Operator::Equal),
 ];
 
-impl Filter {
+impl HeaderFilter {
     /// `found` is the first header of this name: `None` if there is none, `Some(None)` if null.
     pub(super) fn passes(&self, found: Option<Option<&[u8]>>) -> bool {
         let Some((operator, operand)) = &self.test else { return found.is_some() };
@@ -58,7 +58,7 @@ fn compare(left: &str, right: &str) -> Option<Ordering> {
     decimal(left)?.partial_cmp(&decimal(right)?)
 }
 
-impl FromStr for Filter {
+impl FromStr for HeaderFilter {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -81,7 +81,7 @@ impl FromStr for Filter {
 }
 
 /// One spelling for each condition. It is part of the default group's name, so it never changes.
-impl fmt::Display for Filter {
+impl fmt::Display for HeaderFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.header)?;
         let Some((operator, operand)) = &self.test else { return Ok(()) };
@@ -117,14 +117,18 @@ mod tests {
             ("a<5", None, false),
             ("a>9007199254740992", text("9007199254740993"), true),
         ] {
-            assert_eq!(filter.parse::<Filter>().unwrap().passes(found), want, "{filter} {found:?}");
+            assert_eq!(
+                filter.parse::<HeaderFilter>().unwrap().passes(found),
+                want,
+                "{filter} {found:?}"
+            );
         }
     }
 
     #[test]
     fn unclear_conditions_are_refused() {
         for filter in ["", "=x", "a>high", "a<", "a!", "a=>5", "a<>5"] {
-            assert!(filter.parse::<Filter>().is_err(), "{filter}");
+            assert!(filter.parse::<HeaderFilter>().is_err(), "{filter}");
         }
     }
 }

@@ -37,10 +37,10 @@ use crate::kafka::{Topics, codec_after_refusal, drop_in_background};
 use crate::model::{Cause, Fault, Symptom};
 use consumer::RelayConsumer;
 use delay::{Arrivals, Delay};
-use filter::Filter;
+use filter::HeaderFilter;
 use hanging_watch::HangingWatch;
 use output_topics::OutputTopics;
-use places::Places;
+use places::StoredPlaces;
 use producer::RelayProducer;
 use session::{ABORT_GRACE, RelaySession};
 use transactions::Transactions;
@@ -53,8 +53,8 @@ const LONGEST_KEY_SHOWN: usize = 200;
 
 /// Relays with different filters must not share a group: each would pass over the other's records.
 /// Reruns find their place by this name, so it never changes.
-fn default_group(from: &str, to: &str, filters: &[Filter]) -> String {
-    let mut conditions: Vec<_> = filters.iter().map(Filter::to_string).collect();
+fn default_group(from: &str, to: &str, filters: &[HeaderFilter]) -> String {
+    let mut conditions: Vec<_> = filters.iter().map(HeaderFilter::to_string).collect();
     conditions.sort();
     conditions.dedup();
     let mut group = format!("binwake-relay:{from}:{to}");
@@ -208,7 +208,7 @@ impl Relay {
                 self.go_without_places(refusal, &topics, &consumer, &outputs, partitions)?;
             }
             history.has_joined = true;
-            let places = outputs.places.clone().ok().map(|topic| Places {
+            let places = outputs.places.clone().ok().map(|topic| StoredPlaces {
                 topic,
                 source: options.from.clone(),
                 source_id: Default::default(),

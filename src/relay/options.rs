@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::output_topics::default_dead_letter;
-use super::{Delay, Filter, default_group};
+use super::{Delay, HeaderFilter, default_group};
 use crate::config::{self, Compression, Properties, Secret, Sender};
 use crate::kafka::Cluster;
 use crate::model::Fault;
@@ -37,7 +37,7 @@ pub(crate) struct RelayOptions {
     /// Take only records with such a header: 'tenant', 'tenant=a', 'tenant!=a', 'priority>=5'.
     /// Repeat it for conditions that must all hold
     #[arg(long = "filter", value_name = "CONDITION")]
-    pub filters: Vec<Filter>,
+    pub filters: Vec<HeaderFilter>,
     /// Wait this long before a record's first retry, and twice as long before each next one
     #[arg(long, value_name = "TIME", value_parser = time)]
     delay: Option<Duration>,

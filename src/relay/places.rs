@@ -26,7 +26,7 @@ struct StoredPlace {
 }
 
 /// The places of one group in one source topic.
-pub(super) struct Places {
+pub(super) struct StoredPlaces {
     pub topic: String,
     pub source: String,
     pub source_id: TopicUuid,
@@ -37,7 +37,7 @@ pub(super) fn topic_of(group: &str) -> String {
     format!("_binwake.relay.{:032x}", XxHash3_128::oneshot(group.as_bytes()))
 }
 
-impl Places {
+impl StoredPlaces {
     /// The key and the value that say where a partition goes on.
     pub(super) fn record(&self, partition: i32, offset: i64) -> (String, String) {
         let key = PlaceKey { topic: self.source.clone(), partition };
@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_place_holds_only_in_the_topic_that_it_was_taken_in() {
-        let places = |id: Option<&str>| Places {
+        let places = |id: Option<&str>| StoredPlaces {
             topic: topic_of("group"),
             source: "retry".into(),
             source_id: serde_json::from_value(id.into()).unwrap(),

@@ -11,7 +11,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::output_topics::OutputTopics;
-use super::places::Places;
+use super::places::StoredPlaces;
 use super::transactions::Transactions;
 use super::{RelayOptions, describe};
 use crate::config::Compression;
@@ -99,7 +99,7 @@ impl<'a> RelayProducer<'a> {
         &mut self,
         next: &BTreeMap<i32, i64>,
         membership: &ConsumerGroupMetadata,
-        places: Option<&Places>,
+        places: Option<&StoredPlaces>,
     ) -> Result<(), Fault> {
         const DOING: &str = "cannot commit a transaction";
         let (from, timeout) = (&self.options.from, self.options.timeout);

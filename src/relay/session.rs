@@ -11,7 +11,7 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
 use super::consumer::{AssignedPartitions, Polled, RelayConsumer};
-use super::places::Places;
+use super::places::StoredPlaces;
 use super::producer::RelayProducer;
 use super::rule::{RETRY_COUNT, Verdict, retry_verdict};
 use super::{Counts, Relay, RelayHistory, RelayOptions, describe};
@@ -54,7 +54,7 @@ pub(super) struct RelaySession<'a> {
     topics: &'a Topics,
     consumer: &'a RelayConsumer,
     producer: RelayProducer<'a>,
-    places: Option<Places>,
+    places: Option<StoredPlaces>,
     assignment: Option<AssignedPartitions>,
     /// For each partition that is assigned, the first offset that no transaction covers yet.
     next: HashMap<i32, i64>,
@@ -77,7 +77,7 @@ impl<'a> RelaySession<'a> {
         topics: &'a Topics,
         consumer: &'a RelayConsumer,
         producer: RelayProducer<'a>,
-        places: Option<Places>,
+        places: Option<StoredPlaces>,
         readable: HashMap<i32, (i64, i64)>,
     ) -> Self {
         Self {

@@ -48,7 +48,7 @@ fn write_line(
     write!(out, r#"{{"topic":"{topic}""#)?;
     for (is_key, bytes) in [(true, records.key(record)), (false, records.value(record))] {
         let shown =
-            bytes.map(|it| unpacker.shown(it, is_key)).transpose().map_err(io::Error::other)?;
+            bytes.map(|it| unpacker.readable(it, is_key)).transpose().map_err(io::Error::other)?;
         out.extend_from_slice(if is_key { br#","key":"# } else { br#","value":"# });
         out.extend_from_slice(shown.as_deref().unwrap_or(b"null"));
     }

@@ -60,13 +60,13 @@ impl Edits {
 pub(super) struct ColumnEdit {
     pub spec: ColumnSpec,
     pub replaces: Option<String>,
-    pub place: Option<Placement>,
+    pub place: Option<ColumnPlace>,
     /// `IF EXISTS` or `IF NOT EXISTS`.
     pub conditional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Placement {
+pub(super) enum ColumnPlace {
     First,
     After(String),
 }

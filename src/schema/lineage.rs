@@ -27,7 +27,7 @@ pub(crate) enum ValueSource {
 pub(crate) type ValueSources = BTreeMap<String, ValueSource>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Alteration {
+struct DatedSources {
     /// In microseconds since 1970.
     at: u64,
     origins: ValueSources,
@@ -48,7 +48,7 @@ pub(crate) struct Ancestor<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lineage {
     /// Oldest first.
-    alterations: Vec<Alteration>,
+    alterations: Vec<DatedSources>,
 }
 
 impl Lineage {
@@ -95,7 +95,7 @@ impl Lineage {
             };
             (spell(name), origin)
         };
-        let step = |step: &Alteration| Alteration {
+        let step = |step: &DatedSources| DatedSources {
             at: step.at,
             origins: step.origins.iter().map(origin).collect(),
         };
@@ -109,7 +109,7 @@ impl Lineage {
         is_column: impl Fn(&str) -> bool,
     ) {
         let at = now.max(self.present().0.saturating_add(1));
-        self.alterations.push(Alteration { at, origins });
+        self.alterations.push(DatedSources { at, origins });
         if self.alterations.len() <= MOST_ALTERATIONS {
             return;
         }

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use super::supervised::{Assignment, Supervised};
-use super::{GroupNews, Message};
+use super::{GroupNews, SupervisorMessage};
 use crate::config::{Pipeline, Properties};
 use crate::kafka::state::StateTopic;
 use crate::kafka::{GroupChange, Health, Membership};
@@ -25,12 +25,12 @@ const HANDOVER: Duration = Duration::from_secs(2);
 const UNSETTLED_LIMIT: Duration = Duration::from_secs(12);
 
 /// By state topic.
-type Offer = BTreeMap<String, Pipeline>;
+type OfferedPipelines = BTreeMap<String, Pipeline>;
 
 /// The supervisor's side.
 pub(super) struct Members {
     pub name: String,
-    messages: mpsc::Sender<Message>,
+    messages: mpsc::Sender<SupervisorMessage>,
     members: Vec<Member>,
     next_number: u64,
     /// Each thread holds a sender until it has left the group.
@@ -42,7 +42,7 @@ struct Member {
     brokers: String,
     properties: Properties,
     /// Dropping this makes the member leave.
-    offers: mpsc::Sender<Offer>,
+    offers: mpsc::Sender<OfferedPipelines>,
     offered: BTreeSet<String>,
     held: BTreeSet<String>,
     /// What holds for the pipelines that it does not.
@@ -56,7 +56,7 @@ impl Member {
 }
 
 impl Members {
-    pub(super) fn new(name: String, messages: mpsc::Sender<Message>) -> Self {
+    pub(super) fn new(name: String, messages: mpsc::Sender<SupervisorMessage>) -> Self {
         Self { name, messages, members: Vec::new(), next_number: 0, alive: mpsc::channel() }
     }
 
@@ -120,7 +120,7 @@ impl Members {
         let mut thread = MemberThread {
             name: self.name.clone(),
             sender: NewsSender { number, messages },
-            offer: Offer::new(),
+            offer: OfferedPipelines::new(),
             existing: BTreeSet::new(),
             membership: None,
             is_subscribed: false,
@@ -154,12 +154,12 @@ impl Members {
 #[derive(Clone)]
 struct NewsSender {
     number: u64,
-    messages: mpsc::Sender<Message>,
+    messages: mpsc::Sender<SupervisorMessage>,
 }
 
 impl NewsSender {
     fn tell(&self, news: GroupNews) {
-        let _ = self.messages.send(Message::Group(self.number, news));
+        let _ = self.messages.send(SupervisorMessage::Group(self.number, news));
     }
 
     fn pass_on(&self, change: GroupChange) {
@@ -178,7 +178,7 @@ impl NewsSender {
 struct MemberThread {
     name: String,
     sender: NewsSender,
-    offer: Offer,
+    offer: OfferedPipelines,
     /// The state topics that are known to exist.
     existing: BTreeSet<String>,
     membership: Option<Membership>,
@@ -189,7 +189,7 @@ struct MemberThread {
 }
 
 impl MemberThread {
-    fn run(&mut self, inbox: &mpsc::Receiver<Offer>) {
+    fn run(&mut self, inbox: &mpsc::Receiver<OfferedPipelines>) {
         let mut pause = Duration::ZERO;
         loop {
             match inbox.recv_timeout(if self.offer.is_empty() { RETRY_PAUSE } else { pause }) {
@@ -250,7 +250,8 @@ impl MemberThread {
     fn create_topics(&mut self) -> Result<(), Fault> {
         self.existing.retain(|topic| self.offer.contains_key(topic));
         let new = self.offer.iter().filter(|(topic, _)| !self.existing.contains(*topic));
-        let new = Offer::from_iter(new.map(|(topic, config)| (topic.clone(), config.clone())));
+        let new =
+            OfferedPipelines::from_iter(new.map(|(topic, config)| (topic.clone(), config.clone())));
         let Some(first) = new.values().next() else { return Ok(()) };
         let destination = Destination::reach(first.clone())?;
         for some in Vec::from_iter(&new).chunks(TOPICS_AT_ONCE).filter(|some| some.len() > 1) {

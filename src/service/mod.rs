@@ -47,7 +47,7 @@ pub(crate) struct Settings {
     pub summarise: fn(&Job, Ended, bool) -> Result<(), Fault>,
 }
 
-enum Message {
+enum SupervisorMessage {
     Hangup,
     /// `None` if it has crashed.
     Prepared(Option<Reloaded>),

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::view::{PipelineFacts, PipelineNames, PipelineState};
-use super::{Message, Settings};
+use super::{Settings, SupervisorMessage};
 use crate::check;
 use crate::config::Pipeline;
 use crate::engine::{Bounds, Ended, RunSettings};
@@ -36,7 +36,7 @@ pub(super) struct Supervised {
     pub is_removed: bool,
     /// `None` outside a group.
     pub assignment: Option<Assignment>,
-    run: Option<Running>,
+    run: Option<CurrentRun>,
     end: Option<Result<(), Cause>>,
     not_before: Instant,
     reclaim_after: Duration,
@@ -58,7 +58,7 @@ pub(super) enum Assignment {
     Theirs,
 }
 
-struct Running {
+struct CurrentRun {
     stop: CancellationToken,
     began: Instant,
     /// Dropped when it has ended.
@@ -139,7 +139,7 @@ impl Supervised {
         &mut self,
         settings: &Settings,
         bounds: Bounds,
-        messages: &mpsc::Sender<Message>,
+        messages: &mpsc::Sender<SupervisorMessage>,
     ) {
         let (stop, began) = (settings.stop.child_token(), Instant::now());
         let job = Job {
@@ -167,10 +167,10 @@ impl Supervised {
             let config = &job.settings.config;
             let may_be = stays_in_group && is_locked_out && may_have_run(config.clone()).await;
             may_be_rotating.store(may_be, Ordering::Relaxed);
-            let _ = messages.send(Message::Ended(config.identity.clone(), outcome));
+            let _ = messages.send(SupervisorMessage::Ended(config.identity.clone(), outcome));
         };
         match spawn_pipeline(work) {
-            Ok(()) => self.run = Some(Running { stop, began, waiters: Vec::new() }),
+            Ok(()) => self.run = Some(CurrentRun { stop, began, waiters: Vec::new() }),
             Err(fault) => self.fail(fault),
         }
     }

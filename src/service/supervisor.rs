@@ -14,7 +14,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::member::Members;
 use super::reload::{Reload, admit};
 use super::supervised::{Assignment, Supervised};
-use super::{AT_ONCE, GroupNews, Message, Settings, SharedStatus};
+use super::{AT_ONCE, GroupNews, Settings, SharedStatus, SupervisorMessage};
 use crate::config::{self, Reloaded};
 use crate::engine::Bounds;
 use crate::identity::Identity;
@@ -34,8 +34,8 @@ pub(crate) struct Service {
     pipelines: BTreeMap<Identity, Supervised>,
     members: Option<Members>,
     status: Arc<SharedStatus>,
-    messages: mpsc::Sender<Message>,
-    inbox: mpsc::Receiver<Message>,
+    messages: mpsc::Sender<SupervisorMessage>,
+    inbox: mpsc::Receiver<SupervisorMessage>,
     began: Instant,
     /// One reload runs at a time. Signals that come meanwhile ask for one more.
     is_reloading: bool,
@@ -65,7 +65,7 @@ impl Service {
     /// Has the files read again each time that it is called.
     pub(crate) fn reloader(&self) -> impl Fn() + Send + use<> {
         let messages = self.messages.clone();
-        move || drop(messages.send(Message::Hangup))
+        move || drop(messages.send(SupervisorMessage::Hangup))
     }
 
     /// Unlike a reload, this takes every file or none.
@@ -164,11 +164,11 @@ impl Service {
         self.status.show(self.pipelines.values().map(Supervised::facts).collect());
     }
 
-    fn take(&mut self, event: Message) {
+    fn take(&mut self, event: SupervisorMessage) {
         let goes_on = !self.is_ending();
         match event {
-            Message::Hangup => self.is_reload_due = true,
-            Message::Prepared(reloaded) => {
+            SupervisorMessage::Hangup => self.is_reload_due = true,
+            SupervisorMessage::Prepared(reloaded) => {
                 self.is_reloading = false;
                 match reloaded {
                     Some(reloaded) if goes_on => self.apply(reloaded),
@@ -179,12 +179,12 @@ impl Service {
                     ),
                 }
             }
-            Message::Ended(identity, outcome) => {
+            SupervisorMessage::Ended(identity, outcome) => {
                 if let Some(pipeline) = self.pipelines.get_mut(&identity) {
                     pipeline.ended(outcome, goes_on);
                 }
             }
-            Message::Group(member, news) => {
+            SupervisorMessage::Group(member, news) => {
                 let Some(members) = &mut self.members else { return };
                 members.note(member, &news);
                 let pipelines = self.pipelines.values_mut();
@@ -232,7 +232,7 @@ impl Service {
         let messages = self.messages.clone();
         let work = move || {
             let prepared = catch_unwind(AssertUnwindSafe(|| reload.prepare()));
-            let _ = messages.send(Message::Prepared(prepared.ok()));
+            let _ = messages.send(SupervisorMessage::Prepared(prepared.ok()));
         };
         let thread = std::thread::Builder::new().name("reload".into()).spawn(work);
         (self.is_reload_due, self.is_reloading) = (false, thread.is_ok());

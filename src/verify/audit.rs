@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::layout::Layouts;
 use super::report::TableReport;
 use super::shape::{keeps_deleted_rows, key_names};
-use super::spelling::Spelling;
+use super::spelling::Respelling;
 use crate::config::Pipeline;
 use crate::format::{self, Outline, Routed};
 use crate::kafka::TopicScan;
@@ -66,7 +66,7 @@ pub(super) struct TableAudit {
     pub era: Era,
     pub lineage: Lineage,
     pub layouts: Layouts,
-    pub debezium: Spelling,
+    pub debezium: Respelling,
     /// Rows that equal their records only as Debezium writes them.
     pub respelled: u64,
     /// Its columns at the checkpoint, hidden ones too.
@@ -187,7 +187,7 @@ impl TableAudit {
                 );
             }
         }
-        audit.debezium = Spelling::new(table, config, &audit.renamed);
+        audit.debezium = Respelling::new(table, config, &audit.renamed);
         audit.take_lineage(lineage, config);
         audit
     }

@@ -10,7 +10,7 @@ use super::audit::{TableAudit, Truncate};
 use super::classifier::Classified;
 use super::entry::{DetailFile, Details, EntryKind, RowEntry};
 use super::fold::Entries;
-use super::layout::{Eras, Origin, digests};
+use super::layout::{Eras, RowOrigin, digests};
 use crate::config::Pipeline;
 use crate::kafka::Seen;
 use crate::model::Fault;
@@ -105,7 +105,7 @@ impl Intake {
         let is_kept = audit.kept_until.get(partition as usize).is_some_and(|&end| offset < end);
         let kind = if seen.is_decided { EntryKind::Record } else { EntryKind::InFlight };
         self.scratch.offset = offset;
-        let origin = Origin { written: Eras { era, earliest }, is_of_topic: true };
+        let origin = RowOrigin { written: Eras { era, earliest }, is_of_topic: true };
         self.add(RowEntry { kind, partition, is_kept, ..entry }, record, origin)
     }
 
@@ -124,7 +124,7 @@ impl Intake {
             false => audit.lineage.era_at(record.read_at().unwrap_or(0)).max(audit.era),
         };
         let kind = if is_row { EntryKind::TableRow } else { EntryKind::InFlight };
-        let origin = Origin { written: Eras { era, earliest: era }, is_of_topic: false };
+        let origin = RowOrigin { written: Eras { era, earliest: era }, is_of_topic: false };
         self.add(RowEntry { table, kind, is_left_out, ..RowEntry::default() }, record, origin)
     }
 
@@ -134,7 +134,7 @@ impl Intake {
         &mut self,
         entry: RowEntry,
         record: &Classified<'_>,
-        origin: Origin,
+        origin: RowOrigin,
     ) -> Result<(), Fault> {
         let Classified { key, frame, ref images, .. } = *record;
         let entry = RowEntry { has_key: key.is_some(), frame, ..entry };
@@ -149,7 +149,12 @@ impl Intake {
     }
 
     #[inline]
-    fn push(&mut self, entry: RowEntry, row: Option<&[u8]>, origin: Origin) -> Result<(), Fault> {
+    fn push(
+        &mut self,
+        entry: RowEntry,
+        row: Option<&[u8]>,
+        origin: RowOrigin,
+    ) -> Result<(), Fault> {
         let TableAudit { layouts, debezium, .. } = &mut self.audits[entry.table as usize];
         let is_respelled =
             debezium.is_needed && (!entry.has_key || origin.is_of_topic && self.is_debeziums);

@@ -19,7 +19,7 @@ const MOST_LAYOUTS: usize = 4096;
 pub(super) const NULL: [u8; 8] = [0; 8];
 
 /// The columns that a row was written with, and when.
-struct Layout {
+struct RowLayout {
     names: Vec<String>,
     /// What each column's digest is multiplied by in the row's: first without a key, then with one.
     factors: [Vec<u128>; 2],
@@ -35,7 +35,7 @@ pub(super) struct Eras {
 
 /// Where a row is from.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Origin {
+pub(super) struct RowOrigin {
     pub written: Eras,
     pub is_of_topic: bool,
 }
@@ -55,8 +55,8 @@ pub(super) struct Layouts {
     pub columns: BTreeSet<String>,
     /// Those of them that repairs do not compare.
     pub spared: BTreeSet<String>,
-    list: Vec<Layout>,
-    numbers: HashMap<(u64, Origin), u32>,
+    list: Vec<RowLayout>,
+    numbers: HashMap<(u64, RowOrigin), u32>,
 }
 
 impl Layouts {
@@ -70,7 +70,7 @@ impl Layouts {
     pub(super) fn read(
         &mut self,
         row: &[u8],
-        origin: Origin,
+        origin: RowOrigin,
         has_key: bool,
         details: &mut Details,
     ) -> u128 {
@@ -93,8 +93,8 @@ impl Layouts {
     }
 
     #[cold]
-    fn add(&mut self, row: &[u8], id: (u64, Origin), details: &mut Details) -> u32 {
-        let Origin { written, is_of_topic } = id.1;
+    fn add(&mut self, row: &[u8], id: (u64, RowOrigin), details: &mut Details) -> u32 {
+        let RowOrigin { written, is_of_topic } = id.1;
         if is_of_topic && self.list.len() >= MOST_LAYOUTS && !details.digests.is_empty() {
             self.read(b"{}", id.1, true, details);
             return details.layout;
@@ -109,7 +109,7 @@ impl Layouts {
             names.iter().map(factor).collect()
         });
         let number = self.list.len() as u32;
-        self.list.push(Layout { names, factors, written });
+        self.list.push(RowLayout { names, factors, written });
         self.numbers.insert(id, number);
         number
     }
@@ -185,7 +185,7 @@ mod tests {
     fn are_equal(record: &str, row: &str) -> bool {
         let mut layouts = Layouts::new(["a", "b", "c"].map(String::from).into(), BTreeSet::new());
         let [record, row] = [(record, true), (row, false)].map(|(text, is_of_topic)| {
-            let origin = Origin { written: Eras::default(), is_of_topic };
+            let origin = RowOrigin { written: Eras::default(), is_of_topic };
             layouts.read(text.as_bytes(), origin, false, &mut Details::default())
         });
         record == row

@@ -60,7 +60,7 @@ pub(crate) fn verify(
     if let Some(row_topics) = comparison.with_unread_topics.take() {
         comparison = compare(config, options, &destination, &patterns, &row_topics)?;
     }
-    let Comparison { mut audits, uncompared, notes, .. } = comparison;
+    let Verification { mut audits, uncompared, notes, .. } = comparison;
     let repaired = match options.repairs {
         true => request::repair(config, &destination, &mut audits, options.is_sole_writer),
         false => Ok(()),
@@ -70,7 +70,7 @@ pub(crate) fn verify(
     Ok((Report { pipeline: config.identity.to_string(), equal, tables, notes }, repaired))
 }
 
-struct Comparison {
+struct Verification {
     audits: Vec<TableAudit>,
     uncompared: Vec<TableReport>,
     notes: Vec<ReportNote>,
@@ -84,7 +84,7 @@ fn compare(
     destination: &Destination,
     patterns: &[TableFilter],
     row_topics: &RowTopics,
-) -> Result<Comparison, Fault> {
+) -> Result<Verification, Fault> {
     let mut state = destination.read_state()?;
     destination.state_topic().recall_producers(&mut state)?;
     let ChosenTables { audits, members, uncompared, end, server_id } =
@@ -127,5 +127,5 @@ fn compare(
     let used =
         BTreeSet::from_iter(audits.iter().filter(|it| is_used(it)).map(|it| it.name.clone()));
     audits.retain(|it| is_used(it) || !used.contains(&it.name));
-    Ok(Comparison { audits, uncompared, notes, with_unread_topics })
+    Ok(Verification { audits, uncompared, notes, with_unread_topics })
 }

@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(8);
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Stage {
+enum RepairProgress {
     Requested,
     /// The repair is among the scans of each table that are stale since this time or before.
     Taken(u64),
@@ -42,16 +42,20 @@ pub(super) fn repair(
     let sequence = destination.read_state()?.ledger.sequence;
     destination.post(&Vec::from_iter(tables.iter().map(request)))?;
     let stage = match block_on(is_running(config))? {
-        Some(false) => Stage::Requested,
+        Some(false) => RepairProgress::Requested,
         _ => wait(destination, &tables, sequence)?,
     };
     let text = match stage {
-        Stage::Requested => "a repair is requested. The pipeline carries it out when it next runs",
-        Stage::Taken(_) => &format!(
+        RepairProgress::Requested => {
+            "a repair is requested. The pipeline carries it out when it next runs"
+        }
+        RepairProgress::Taken(_) => &format!(
             "the pipeline has begun the repair; `binwake status {}` shows its end",
             config.arguments()
         ),
-        Stage::Ended => "the running pipeline has ended the repair; verify again to see the result",
+        RepairProgress::Ended => {
+            "the running pipeline has ended the repair; verify again to see the result"
+        }
     };
     for TableAudit { report, .. } in differing {
         report.notes.retain(|note| note.about != "repair");
@@ -61,16 +65,20 @@ pub(super) fn repair(
 }
 
 /// `first` is the number of the last commit before the asking.
-fn wait(destination: &Destination, tables: &[TableName], first: u64) -> Result<Stage, Fault> {
-    let (mut stage, mut last, mut moved_at) = (Stage::Requested, first, Instant::now());
-    while stage != Stage::Ended && moved_at.elapsed() < PATIENCE {
+fn wait(
+    destination: &Destination,
+    tables: &[TableName],
+    first: u64,
+) -> Result<RepairProgress, Fault> {
+    let (mut stage, mut last, mut moved_at) = (RepairProgress::Requested, first, Instant::now());
+    while stage != RepairProgress::Ended && moved_at.elapsed() < PATIENCE {
         std::thread::sleep(POLL_INTERVAL);
         let state = destination.read_state()?;
         if state.ledger.sequence == last {
             continue;
         }
         stage = stage.in_view_of(&state, tables);
-        if last == first && stage != Stage::Ended {
+        if last == first && stage != RepairProgress::Ended {
             tracing::info!(
                 "waiting for the repair; the pipeline goes on with it if this is interrupted"
             );
@@ -80,7 +88,7 @@ fn wait(destination: &Destination, tables: &[TableName], first: u64) -> Result<S
     Ok(stage)
 }
 
-impl Stage {
+impl RepairProgress {
     /// A table may become stale again and again, so causes that come later are not waited for.
     fn in_view_of(self, state: &State, tables: &[TableName]) -> Self {
         let is_waiting = |it: &Request| it.purpose == Purpose::Repair && tables.contains(&it.table);
@@ -121,16 +129,19 @@ mod tests {
         };
         let request = Request::new(tables[0].clone(), Purpose::Repair);
         let posted = State { requests: [("id".into(), Some(request))].into(), ..stale_since(&[]) };
-        let mut stage = Stage::Requested;
+        let mut stage = RepairProgress::Requested;
         for (state, expected) in [
-            (posted, Stage::Requested),
-            (stale_since(&[10, 20]), Stage::Taken(20)),
-            (stale_since(&[20, 30]), Stage::Taken(20)),
-            (stale_since(&[30, 40]), Stage::Ended),
+            (posted, RepairProgress::Requested),
+            (stale_since(&[10, 20]), RepairProgress::Taken(20)),
+            (stale_since(&[20, 30]), RepairProgress::Taken(20)),
+            (stale_since(&[30, 40]), RepairProgress::Ended),
         ] {
             stage = stage.in_view_of(&state, &tables);
             assert_eq!(stage, expected);
         }
-        assert_eq!(Stage::Requested.in_view_of(&stale_since(&[]), &tables), Stage::Ended);
+        assert_eq!(
+            RepairProgress::Requested.in_view_of(&stale_since(&[]), &tables),
+            RepairProgress::Ended
+        );
     }
 }

@@ -13,14 +13,14 @@ use crate::model::{Table, VisibleChars};
 use crate::readback::{DebeziumColumn, members, object, unescaped};
 
 #[derive(Default)]
-pub(super) struct Spelling {
+pub(super) struct Respelling {
     /// By field.
     columns: HashMap<String, DebeziumColumn>,
     /// Whether the topic has records of Debezium's. Nothing is respelled otherwise.
     pub is_needed: bool,
 }
 
-impl Spelling {
+impl Respelling {
     /// `renamed` has the fields that steps have made of columns.
     pub(super) fn new(table: &Table, config: &Pipeline, renamed: &HashMap<String, String>) -> Self {
         let records = &config.records;

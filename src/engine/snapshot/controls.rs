@@ -3,7 +3,7 @@
 //! Each only changes the agenda, which is stored in the commit that passes the signal's transaction,
 //! moves the signal topic's offset or deletes the request. So each is carried out exactly once.
 
-use super::signal::{Action, Collections, Execution, Signal};
+use super::signal::{Collections, Execution, Signal, SignalAction};
 use super::tasks::Snapshots;
 use crate::engine::action::{Note, Order, SinkQuestion};
 use crate::engine::plans::Plans;
@@ -68,14 +68,14 @@ impl Snapshots<'_> {
             id => format!("signal {}", printable(id)),
         };
         match action {
-            Ok(Action::Execute(execution)) => self.execute(&name, &execution, plans),
-            Ok(Action::Stop(patterns)) => {
+            Ok(SignalAction::Execute(execution)) => self.execute(&name, &execution, plans),
+            Ok(SignalAction::Stop(patterns)) => {
                 self.stop(|table| patterns.is_empty() || is_among(&patterns, table));
             }
-            Ok(Action::Pause) => self.pause(|_| true, true),
-            Ok(Action::Resume) => self.pause(|_| true, false),
-            Ok(Action::Log(message)) => tracing::info!("{name}: {}", printable(&message)),
-            Ok(Action::Nothing) => {}
+            Ok(SignalAction::Pause) => self.pause(|_| true, true),
+            Ok(SignalAction::Resume) => self.pause(|_| true, false),
+            Ok(SignalAction::Log(message)) => tracing::info!("{name}: {}", printable(&message)),
+            Ok(SignalAction::Nothing) => {}
             Err(why) => self.refuse_signal(format!("{name} is ignored: {why}")),
         }
     }

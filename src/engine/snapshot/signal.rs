@@ -15,10 +15,10 @@ const REGEX_BYTES: usize = 256 << 10;
 /// As a row of the signal table or a record of the signal topic has it.
 pub(in crate::engine) struct Signal {
     pub(super) id: String,
-    pub(super) action: Result<Action, String>,
+    pub(super) action: Result<SignalAction, String>,
 }
 
-pub(super) enum Action {
+pub(super) enum SignalAction {
     Execute(Execution),
     /// With no patterns, of all tables.
     Stop(Vec<Collections>),
@@ -49,7 +49,7 @@ struct Data {
     #[serde(rename = "type")]
     kind: Option<String>,
     data_collections: Option<Vec<String>>,
-    additional_conditions: Option<Vec<Filter>>,
+    additional_conditions: Option<Vec<AdditionalCondition>>,
     /// For all of the tables, up to Debezium 2.7.
     additional_condition: Option<String>,
     surrogate_key: Option<String>,
@@ -58,7 +58,7 @@ struct Data {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Filter {
+struct AdditionalCondition {
     data_collection: String,
     filter: Option<String>,
 }
@@ -67,7 +67,7 @@ impl Signal {
     /// `ignore_case` is the server's rule for the names of tables.
     pub(in crate::engine) fn of_row([id, kind, data]: [&str; 3], ignore_case: bool) -> Self {
         let data = if data.trim().is_empty() { Ok(Value::Null) } else { json(data.as_bytes()) };
-        let action = data.and_then(|data| Action::read(kind, data, ignore_case));
+        let action = data.and_then(|data| SignalAction::read(kind, data, ignore_case));
         Self { id: format!("{id:.100}"), action }
     }
 
@@ -77,12 +77,13 @@ impl Signal {
         let (id, kind) = (format!("{:.100}", text("id")), text("type").to_owned());
         Self {
             id,
-            action: signal.and_then(|it| Action::read(&kind, it["data"].clone(), ignore_case)),
+            action: signal
+                .and_then(|it| SignalAction::read(&kind, it["data"].clone(), ignore_case)),
         }
     }
 
     pub(in crate::engine) fn does_nothing(&self) -> bool {
-        matches!(self.action, Ok(Action::Nothing))
+        matches!(self.action, Ok(SignalAction::Nothing))
     }
 }
 
@@ -94,7 +95,7 @@ fn json(text: &[u8]) -> Result<Value, String> {
         .map_err(|error| format!("it is not valid JSON: {error}"))
 }
 
-impl Action {
+impl SignalAction {
     fn read(kind: &str, data: Value, ignore_case: bool) -> Result<Self, String> {
         let data = || {
             let why = "its data is not an object with the members and lists that Debezium takes";

@@ -19,12 +19,12 @@ const AUTHORITY: &str = "https.ca.location";
 const SIGNATURE_LIFE: Duration = Duration::from_secs(900);
 
 pub(in crate::kafka) struct Bearer {
-    source: Source,
+    source: BearerSource,
     /// Sent beside the token (KIP-342).
     pub extensions: Vec<(String, String)>,
 }
 
-enum Source {
+enum BearerSource {
     Oidc(OidcClient),
     /// With the last token, for when the file is being written.
     File(PathBuf, Mutex<Option<Token>>),
@@ -41,9 +41,9 @@ impl Bearer {
             Some(("file", path)) => {
                 let path = path.strip_prefix("//").unwrap_or(path);
                 let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-                Source::File(path.into_owned().into(), Mutex::default())
+                BearerSource::File(path.into_owned().into(), Mutex::default())
             }
-            Some(("http" | "https", _)) => Source::Oidc(OidcClient {
+            Some(("http" | "https", _)) => BearerSource::Oidc(OidcClient {
                 url: url.trim().to_owned(),
                 id: required(properties, ID)?.trim().to_owned(),
                 secret: required(properties, SECRET)?,
@@ -84,29 +84,29 @@ impl Bearer {
             external_id: get("role.external.id"),
             sts_region: get("sts.region"),
         });
-        Ok(Self { source: Source::Iam { identity, region }, extensions: Vec::new() })
+        Ok(Self { source: BearerSource::Iam { identity, region }, extensions: Vec::new() })
     }
 
     /// It may block on a request.
     pub(in crate::kafka) fn token(&self) -> Result<Token, Fault> {
         let token = match &self.source {
-            Source::Oidc(client) => client.token(),
-            Source::File(path, last) => match Token::from_file(path, URL) {
+            BearerSource::Oidc(client) => client.token(),
+            BearerSource::File(path, last) => match Token::from_file(path, URL) {
                 Ok(token) => Ok(last.lock().insert(token).clone()),
                 Err(fault) => {
                     last.lock().clone().filter(|it| it.ends > SystemTime::now()).ok_or(fault)
                 }
             },
-            Source::Iam { identity, region } => iam_token(identity, region),
+            BearerSource::Iam { identity, region } => iam_token(identity, region),
         };
         token.map_err(|fault| fault.with(Symptom::LoginRefused))
     }
 
     pub(super) fn forget(&self) {
         match &self.source {
-            Source::Oidc(client) => client.forget_token(),
-            Source::File(..) => {}
-            Source::Iam { identity, .. } => identity.forget_credentials(),
+            BearerSource::Oidc(client) => client.forget_token(),
+            BearerSource::File(..) => {}
+            BearerSource::Iam { identity, .. } => identity.forget_credentials(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Defined, Redefinition, defaults, missing, types};
 use crate::model::{Column, ColumnType, DefaultValue, IndexKind, Table};
-use crate::schema::edits::{Attribute, AttributeEdit, ColumnEdit, Placement, Removed};
+use crate::schema::edits::{Attribute, AttributeEdit, ColumnEdit, ColumnPlace, Removed};
 use crate::schema::session::Mode;
 use crate::schema::{Session, same_name};
 
@@ -177,8 +177,8 @@ fn remove_added<'a>(layout: &mut Vec<NewColumn<'a>>, name: &str) -> Option<NewCo
 fn position_for(edit: &ColumnEdit, layout: &[NewColumn]) -> Defined<usize> {
     match &edit.place {
         None => Ok(layout.len()),
-        Some(Placement::First) => Ok(0),
-        Some(Placement::After(name)) => {
+        Some(ColumnPlace::First) => Ok(0),
+        Some(ColumnPlace::After(name)) => {
             let position = layout.iter().position(|entry| same_name(&entry.column.name, name));
             position.map(|position| position + 1).ok_or_else(|| missing("column", name))
         }

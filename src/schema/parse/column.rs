@@ -4,7 +4,7 @@ use super::cursor::{Parsed, TokenCursor};
 use super::{data_type, key, literal, options};
 use crate::model::{Column, ColumnType, Generated, Index, IndexKind, IndexPart};
 use crate::schema::charset;
-use crate::schema::edits::{ColumnEdit, ColumnSpec, Edits, KeySpec, Placement, Reference};
+use crate::schema::edits::{ColumnEdit, ColumnPlace, ColumnSpec, Edits, KeySpec, Reference};
 
 /// These bear on nothing that the catalog holds.
 const IGNORED: &[&str] = &[
@@ -77,11 +77,11 @@ pub(super) fn definition(
     Ok(())
 }
 
-fn place(cursor: &mut TokenCursor) -> Parsed<Option<Placement>> {
+fn place(cursor: &mut TokenCursor) -> Parsed<Option<ColumnPlace>> {
     if cursor.eat("AFTER") {
-        return Ok(Some(Placement::After(cursor.name()?)));
+        return Ok(Some(ColumnPlace::After(cursor.name()?)));
     }
-    Ok(cursor.eat("FIRST").then_some(Placement::First))
+    Ok(cursor.eat("FIRST").then_some(ColumnPlace::First))
 }
 
 fn keys(column: &str, extras: Extras, if_not_exists: bool) -> impl Iterator<Item = KeySpec> {

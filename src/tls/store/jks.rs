@@ -26,14 +26,14 @@ pub(super) fn read(
     key_passwords: &[&str],
 ) -> Result<Contents, Unreadable> {
     let (body, digest) = bytes.split_last_chunk::<DIGEST_BYTES>().ok_or(Unreadable::Damaged)?;
-    let contents = entries(&mut Input(body), key_passwords).ok_or(Unreadable::Damaged)?;
+    let contents = entries(&mut StoreBytes(body), key_passwords).ok_or(Unreadable::Damaged)?;
     if !password.is_empty() && sha1(&[&utf16(password), FIXED_SALT, body].concat()) != *digest {
         return Err(Unreadable::WrongPassword);
     }
     Ok(contents)
 }
 
-fn entries(input: &mut Input, key_passwords: &[&str]) -> Option<Contents> {
+fn entries(input: &mut StoreBytes, key_passwords: &[&str]) -> Option<Contents> {
     let mut contents = Contents::default();
     input.take(MAGIC.len())?;
     input.number(4).filter(|&version| version == VERSION)?;
@@ -60,7 +60,7 @@ fn entries(input: &mut Input, key_passwords: &[&str]) -> Option<Contents> {
 
 /// It follows its algorithm, which is always the same, in PKCS #8's `EncryptedPrivateKeyInfo`.
 fn masked_key(info: &[u8]) -> Option<&[u8]> {
-    let mut fields = Input(Input(info).der_value()?);
+    let mut fields = StoreBytes(StoreBytes(info).der_value()?);
     fields.der_value().and_then(|_algorithm| fields.der_value())
 }
 
@@ -79,9 +79,9 @@ fn utf16(password: &str) -> Vec<u8> {
     password.encode_utf16().flat_map(u16::to_be_bytes).collect()
 }
 
-struct Input<'a>(&'a [u8]);
+struct StoreBytes<'a>(&'a [u8]);
 
-impl<'a> Input<'a> {
+impl<'a> StoreBytes<'a> {
     fn take(&mut self, count: usize) -> Option<&'a [u8]> {
         self.0.split_off(..count)
     }
