@@ -17,7 +17,7 @@ pub(super) fn needs_index(pipeline: &Pipeline, planned: &DryRun) -> bool {
 }
 
 /// Follows the foreign keys up from each captured table, through those that are not captured.
-pub(super) async fn check_parents(pipeline: &Pipeline, planned: &mut DryRun, report: &mut Report) {
+pub(super) async fn check_parents(planned: &mut DryRun, report: &mut Report) {
     let DryRun { captured, inspector, .. } = planned;
     let dialect = inspector.server.dialect();
     let mut seen =

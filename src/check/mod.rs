@@ -70,7 +70,7 @@ fn examine<'a>(
         if let Some(planned) = tables.as_mut().filter(|_| extent == Extent::Full) {
             needs_index = cascades::needs_index(pipeline, planned);
             if needs_index {
-                cascades::check_parents(pipeline, planned, &mut report).await;
+                cascades::check_parents(planned, &mut report).await;
             }
         }
         let captured = tables.as_ref().map_or(&[][..], |planned| &planned.captured);

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use twox_hash::XxHash3_128;
 
 use super::Options;
-use super::differences::{Comparer, Found};
+use super::differences::{Comparer, FoundDifference};
 use super::record::{ChangeId, ComparedRecord, Spooled};
 use super::report::{Example, RecordPart, Report};
 use crate::config::Pipeline;
@@ -145,7 +145,8 @@ impl<'a> Matcher<'a> {
             self.pair(topic, Some(&change), &record, found);
             self.met += 1;
         } else if at.is_some() {
-            let found = Found::meant(RecordPart::Record, "Debezium sent it more than once");
+            let found =
+                FoundDifference::meant(RecordPart::Record, "Debezium sent it more than once");
             self.count(topic, Some(&change), Some(&record), found);
         } else if change.operation != b'r' && change.place.is_before(&self.end) {
             // Other connectors may share the topic, and the places in their logs mean nothing here.
@@ -157,7 +158,7 @@ impl<'a> Matcher<'a> {
             } else if logged_at > Some(self.since)
                 || self.first.as_ref().is_some_and(|first| !change.place.is_before(first))
             {
-                self.count(topic, Some(&change), Some(&record), Found::only("Debezium"));
+                self.count(topic, Some(&change), Some(&record), FoundDifference::only("Debezium"));
             } else {
                 self.met += 1;
             }
@@ -203,7 +204,8 @@ impl<'a> Matcher<'a> {
             for ours in ours {
                 let Some(theirs) = theirs.next() else {
                     let key = self.comparer.shown_key(0, &ours.read(&self.spool)?)?;
-                    let found = Found { binwake: key, ..Found::only("binwake") };
+                    let found =
+                        FoundDifference { binwake: key, ..FoundDifference::only("binwake") };
                     self.count(topic, change.as_ref(), None, found);
                     continue;
                 };
@@ -227,7 +229,7 @@ impl<'a> Matcher<'a> {
                     topic,
                     None,
                     Some(&record),
-                    Found { debezium: key, ..Found::only("Debezium") },
+                    FoundDifference { debezium: key, ..FoundDifference::only("Debezium") },
                 );
             }
         }
@@ -298,7 +300,7 @@ impl<'a> Matcher<'a> {
         topic: usize,
         ours: Spooled,
         theirs: &ComparedRecord<'_>,
-    ) -> Result<Vec<Found>, Fault> {
+    ) -> Result<Vec<FoundDifference>, Fault> {
         let (topic, partitions) = &self.topics[topic];
         self.comparer.differences((topic, *partitions), &ours.read(&self.spool)?, theirs)
     }
@@ -308,7 +310,7 @@ impl<'a> Matcher<'a> {
         topic: usize,
         change: Option<&ChangeId>,
         theirs: &ComparedRecord<'_>,
-        found: Vec<Found>,
+        found: Vec<FoundDifference>,
     ) {
         let (first, last) = self.paired_between.unwrap_or((i64::MAX, 0));
         self.paired_between = Some((first.min(theirs.timestamp), last.max(theirs.timestamp)));
@@ -322,7 +324,7 @@ impl<'a> Matcher<'a> {
         topic: usize,
         change: Option<&ChangeId>,
         theirs: Option<&ComparedRecord<'_>>,
-        found: Found,
+        found: FoundDifference,
     ) {
         let example = || Example {
             position: change.map(|it| it.place.to_string()),

@@ -34,7 +34,7 @@ pub(super) struct Spooled {
 }
 
 impl<'a> ComparedRecord<'a> {
-    pub(super) fn ours(records: &'a Records, record: &model::ComparedRecord) -> Self {
+    pub(super) fn ours(records: &'a Records, record: &model::Record) -> Self {
         let header = records.headers(record).find(|(name, _)| *name == b"InvalidDates");
         Self {
             key: records.key(record).map(Cow::from),

@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::differences::Found;
+use super::differences::FoundDifference;
 use crate::model::{counted, printable};
 
 /// Further kinds are counted together.
@@ -74,8 +74,13 @@ impl Report {
         Self { pipeline, ok: false, since, records: 0, compared: 0, differences, notes, kinds }
     }
 
-    pub(super) fn count(&mut self, topic: &str, found: Found, example: impl FnOnce() -> Example) {
-        let Found { part, subject, meant: reason, binwake, debezium } = found;
+    pub(super) fn count(
+        &mut self,
+        topic: &str,
+        found: FoundDifference,
+        example: impl FnOnce() -> Example,
+    ) {
+        let FoundDifference { part, subject, meant: reason, binwake, debezium } = found;
         let meant = reason.is_some();
         let mut kind = DifferenceKind { meant, topic: topic.to_owned(), part, subject, reason };
         if self.kinds.len() >= MOST_KINDS && !self.kinds.contains_key(&kind) {

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use serde_json::Value;
 use twox_hash::XxHash3_128;
 
-use super::differences::{FINER_TIMES, Found, shortened};
+use super::differences::{FINER_TIMES, FoundDifference, shortened};
 use super::report::RecordPart;
 use crate::model::{Fault, Framed};
 use crate::readback::member;
@@ -17,7 +17,7 @@ const MOST_REMEMBERED: usize = 4096;
 /// Of each pair in it, ours comes first.
 pub(super) struct SchemaComparer {
     registries: [Arc<Registry>; 2],
-    known: HashMap<(bool, [u128; 2]), Vec<Found>>,
+    known: HashMap<(bool, [u128; 2]), Vec<FoundDifference>>,
 }
 
 impl SchemaComparer {
@@ -29,7 +29,7 @@ impl SchemaComparer {
         &mut self,
         is_key: bool,
         parts: [Option<&[u8]>; 2],
-    ) -> Result<Vec<Found>, Fault> {
+    ) -> Result<Vec<FoundDifference>, Fault> {
         let [Some(ours), Some(theirs)] = parts else { return Ok(Vec::new()) };
         let id = (is_key, [ours, theirs].map(|part| XxHash3_128::oneshot(frame(part))));
         if let Some(found) = self.known.get(&id) {
@@ -75,7 +75,7 @@ fn frame(part: &[u8]) -> &[u8] {
 }
 
 /// The path names fields, and at its end what differs about one.
-fn compare(path: &mut Vec<String>, [ours, theirs]: [&Value; 2], found: &mut Vec<Found>) {
+fn compare(path: &mut Vec<String>, [ours, theirs]: [&Value; 2], found: &mut Vec<FoundDifference>) {
     if ours == theirs {
         return;
     }
@@ -117,7 +117,7 @@ fn parts(schema: &Value) -> Option<Vec<(String, &Value)>> {
     }
 }
 
-fn unequal(path: &[String], pair: [&Value; 2]) -> Found {
+fn unequal(path: &[String], pair: [&Value; 2]) -> FoundDifference {
     let names = Vec::from_iter(path.iter().map(String::as_str));
     let [ours, theirs] = pair.map(Value::to_string);
     let is_flag =
@@ -149,5 +149,5 @@ fn unequal(path: &[String], pair: [&Value; 2]) -> Found {
         "null" => Some("nothing".to_owned()),
         text => Some(shortened(text.as_bytes(), common)),
     });
-    Found { part: RecordPart::Schema, subject: names.join("."), meant, binwake, debezium }
+    FoundDifference { part: RecordPart::Schema, subject: names.join("."), meant, binwake, debezium }
 }

@@ -481,3 +481,19 @@ impl ProducerContext for Observer {
 }
 
 impl ConsumerContext for Observer {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_relay_is_told_no_key_of_a_pipeline_file() {
+        let name_keys = |sender| {
+            let fixes =
+                (1..200).map(|code| cause_and_fix(crate::kafka::wire::code(code), sender).1);
+            fixes.filter(|fix| fix.contains("[kafka]")).count()
+        };
+        assert_eq!(name_keys(Sender::Relay), 0);
+        assert!(name_keys(Sender::Pipeline) > 0);
+    }
+}
