@@ -396,6 +396,9 @@ pub(crate) struct IndexOptions {
     pub is_hash: Option<bool>,
     /// 0 without a comment.
     pub comment_hash: u64,
+    /// The last ALTER has left the hidden columns of its expressions before their place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_out_of_order: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

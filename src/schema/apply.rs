@@ -293,7 +293,9 @@ impl Applier<'_> {
                 self.catalog.undated.push((name.clone(), outcome.origins));
                 let (table, renamed) = (self.known(name), outcome.renamed_columns.clone());
                 self.catalog.moves.push(Move::Altered { name: name.clone(), table, renamed });
-                if !outcome.renamed_columns.is_empty() {
+                if !outcome.renamed_columns.is_empty()
+                    && self.source(name).is_ok_and(define::supports_foreign_keys)
+                {
                     self.catalog.edit_references(name, Some(name), |key| {
                         define::rename_columns(&mut key.parent_columns, &outcome.renamed_columns);
                     });

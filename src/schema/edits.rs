@@ -11,6 +11,8 @@ pub(super) struct Edits {
     pub drops: Vec<Removal>,
     /// In the statement's order, which decides their implicit names.
     pub keys: Vec<KeySpec>,
+    /// The name that the statement gives the table, if it also adds a foreign key.
+    pub new_name: Option<TableName>,
     pub index_renames: Vec<(String, String)>,
     pub periods: Vec<Period>,
     pub charset: Option<CharsetChoice>,

@@ -57,8 +57,9 @@ impl Table {
             }
         }
         for index in &mut table.indexes {
-            let mut ours = self.indexes.iter();
-            index.implicit = ours.any(|it| it.implicit && it.name == index.name);
+            let ours = self.indexes.iter().find(|it| it.name == index.name);
+            index.implicit = ours.is_some_and(|it| it.implicit);
+            index.options.is_out_of_order = ours.is_some_and(|it| it.options.is_out_of_order);
         }
         let ours = self.completed_by(live, dialect).foreign_keys;
         let place_of = |key: &ForeignKey| {

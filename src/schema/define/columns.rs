@@ -24,6 +24,12 @@ pub(super) fn successor<'s, 'a>(
     layout.iter().find(|entry| same_name(&entry.old.unwrap_or(&entry.column).name, old_name))
 }
 
+/// What `RENAME COLUMN` makes of an old column's name. `CHANGE` does not count.
+pub(super) fn name_after_rename<'a>(layout: &'a [NewColumn], old_name: &'a str) -> &'a str {
+    let kept = successor(layout, old_name).filter(|entry| entry.edit.is_none());
+    kept.map_or(old_name, |entry| &entry.column.name)
+}
+
 pub(super) fn arrange<'a>(
     change: Redefinition<'a>,
     charset: &str,
@@ -35,6 +41,9 @@ pub(super) fn arrange<'a>(
     };
     check_names(change)?;
     let edits = effective_edits(change);
+    // As with columns, MariaDB judges `IF EXISTS` by the old table.
+    let applies = |it: &&AttributeEdit| !it.if_exists || has_column(change.old, &it.column);
+    let mut tweaks = Vec::from_iter(change.edits.tweaks.iter().filter(applies));
     let mut layout = Vec::new();
     for old in change.old.columns.iter().filter(|old| !change.drops(Removed::Column, &old.name)) {
         let replaces_it = |name: &String| same_name(name, &old.name);
@@ -43,7 +52,7 @@ pub(super) fn arrange<'a>(
                 Some(edit) => define(edit, Some(old)),
                 None => {
                     let mut column = types::keep(old, change.session, conversion);
-                    tweak(&mut column, change);
+                    tweak(&mut column, &mut tweaks, change.session);
                     NewColumn { column, old: Some(old), edit: None }
                 }
             },
@@ -62,7 +71,7 @@ pub(super) fn arrange<'a>(
                 define(edit, None)
             }
         };
-        tweak_placed(&mut entry, change);
+        tweak_placed(&mut entry.column, &mut tweaks, change.session);
         layout.insert(position_for(edit, &layout)?, entry);
     }
     keep_generated_key_first(change, &mut layout);
@@ -134,36 +143,35 @@ pub(super) fn effective_edits<'a>(change: Redefinition<'a>) -> Vec<&'a ColumnEdi
     edits
 }
 
-fn tweak(column: &mut Column, change: Redefinition) {
-    let name = column.name.clone();
-    let names_it = |tweak: &&AttributeEdit| same_name(&tweak.column, &name);
-    for tweak in change.edits.tweaks.iter().filter(names_it) {
-        match &tweak.property {
+/// Each clause serves one column. In MariaDB a column takes only the first that names it, and
+/// leaves the next to a new column of that name.
+fn take_tweaks<'a>(
+    tweaks: &mut Vec<&'a AttributeEdit>,
+    name: &str,
+    session: &Session,
+) -> Vec<&'a Attribute> {
+    let most = if session.is_mariadb() { 1 } else { usize::MAX };
+    let its = tweaks.extract_if(.., |tweak| same_name(&tweak.column, name));
+    its.take(most).map(|tweak| &tweak.property).collect()
+}
+
+fn tweak(column: &mut Column, tweaks: &mut Vec<&AttributeEdit>, session: &Session) {
+    for property in take_tweaks(tweaks, &column.name, session) {
+        match property {
             Attribute::Name(name) => column.name.clone_from(name),
-            Attribute::Default(default) => {
-                defaults::set(column, default.as_ref(), change.session);
-            }
+            Attribute::Default(default) => defaults::set(column, default.as_ref(), session),
             Attribute::Invisible(invisible) => column.invisible = *invisible,
         }
     }
 }
 
 /// MariaDB can set the default of a column that the same statement adds or moves.
-fn tweak_placed(NewColumn { column, old, .. }: &mut NewColumn, change: Redefinition) {
-    for tweak in &change.edits.tweaks {
-        let names_another = match old {
-            Some(old) if same_name(&old.name, &tweak.column) => false,
-            _ => {
-                has_column(change.old, &tweak.column)
-                    && !change.drops(Removed::Column, &tweak.column)
-            }
-        };
-        if let Attribute::Default(default) = &tweak.property
-            && same_name(&tweak.column, &column.name)
+fn tweak_placed(column: &mut Column, tweaks: &mut Vec<&AttributeEdit>, session: &Session) {
+    for property in take_tweaks(tweaks, &column.name, session) {
+        if let Attribute::Default(default) = property
             && column.default != Some(DefaultValue::CurrentTimestamp)
-            && !names_another
         {
-            defaults::set(column, default.as_ref(), change.session);
+            defaults::set(column, default.as_ref(), session);
         }
     }
 }

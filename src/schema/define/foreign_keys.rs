@@ -23,8 +23,8 @@ pub(super) fn define(
         !change.drops(Removed::ForeignKey, &key.name)
             && !change.drops(Removed::Constraint, &key.name)
     });
-    let is_itself =
-        |name: &TableName| dialect.fold(name.clone()) == dialect.fold(table.name.clone());
+    let is_same = |a: &TableName, b: &TableName| dialect.fold(a.clone()) == dialect.fold(b.clone());
+    let is_itself = |name: &TableName| is_same(name, &table.name);
     for key in &mut keys {
         rename_columns(&mut key.columns, renamed_columns);
         if is_itself(&key.parent) {
@@ -38,12 +38,13 @@ pub(super) fn define(
         let Some(reference) = &key.reference else { continue };
         let mut parent = dialect.spelled(&reference.parent);
         if parent.database.is_empty() {
-            parent.database.clone_from(&table.name.database);
+            parent.database = database_of_parent(change, &parent.table);
         }
         let mut parent_columns = reference.parent_columns.clone();
         if parent_columns.is_empty() {
             let parent = match change.catalog.get(&parent) {
                 _ if is_itself(&parent) => Some(table),
+                _ if change.edits.new_name.iter().any(|new| is_same(new, &parent)) => Some(table),
                 entry => entry.and_then(Entry::known).map(|parent| &**parent),
             };
             let parents_key = parent.and_then(Table::key).filter(|_| !change.session.is_mariadb());
@@ -67,6 +68,17 @@ pub(super) fn define(
     }
     keys.sort_by(|a, b| a.name.cmp(&b.name));
     keys
+}
+
+/// A parent without a database is in that of the table's new name. Older servers take the old one
+/// if they alter in place, which the log does not say, but which a lack of such a table shows.
+fn database_of_parent(change: Redefinition, parent: &str) -> String {
+    let is_meant = |new: &&TableName| {
+        change.session.is_mysql_from(80_000)
+            || change.catalog.get(&TableName::new(&new.database, parent)).is_some()
+    };
+    let beside = change.edits.new_name.as_ref().filter(is_meant).unwrap_or(&change.old.name);
+    change.catalog.dialect().spelled(beside).database
 }
 
 /// Other engines read a foreign key and keep only its index.

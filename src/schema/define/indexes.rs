@@ -85,12 +85,29 @@ pub(super) fn define(
     if changes_nothing(change, table) {
         table.indexes.clone_from(&change.old.indexes);
     }
+    note_order_of_expressions(change, table);
     // Later releases leave the columns behind functional indexes out of the log.
     if !change.session.is_mysql_from(80_018) {
         let parts = table.indexes.iter().flat_map(|index| &index.parts);
         table.hidden_columns += parts.filter(|part| part.column.is_none()).count();
     }
     Ok(())
+}
+
+/// MySQL sorts the hidden columns of functional indexes by name, but puts those that an ALTER
+/// renames first. The next ALTER sorts them again, and so is carried out whatever it says.
+fn note_order_of_expressions(change: Redefinition, table: &mut Table) {
+    let place = |index: &Index| {
+        let mut renames = change.edits.index_renames.iter();
+        let old_name = renames.find(|(_, to)| same_name(to, &index.name)).map(|(from, _)| from);
+        (old_name.is_none(), old_name.unwrap_or(&index.name).to_lowercase())
+    };
+    let is_functional = |index: &&mut Index| index.parts.iter().any(|part| part.column.is_none());
+    let mut functional = Vec::from_iter(table.indexes.iter_mut().filter(is_functional));
+    functional.sort_by_cached_key(|index| place(index));
+    if !functional.is_sorted_by_key(|index| index.name.to_lowercase()) {
+        functional[0].options.is_out_of_order = true;
+    }
 }
 
 /// An ALTER that only drops indexes and adds the same again is not carried out, so their order
@@ -166,9 +183,13 @@ fn kept(change: Redefinition, layout: &[NewColumn]) -> Defined<Vec<KeySpec>> {
                     && !change.drops(Removed::Period, &period.name)
             })
         {
-            (*new_end, *new_start) = (end.clone(), start.clone());
+            for (new, old) in [(new_end, end), (new_start, start)] {
+                let renamed = |name| columns::name_after_rename(layout, name).to_owned();
+                *new = IndexPart { column: old.column.as_deref().map(renamed), ..old.clone() };
+            }
         }
         let mut index = Index { parts, ..index.clone() };
+        index.options.is_out_of_order = false;
         if let Some((_, to)) =
             edits.index_renames.iter().find(|(from, _)| same_name(from, &index.name))
         {

@@ -106,6 +106,7 @@ impl Redefinition<'_> {
             tweaks: Vec::new(),
             drops: Vec::new(),
             keys: Vec::new(),
+            new_name: None,
             redefines: false,
             ..edits.clone()
         };
@@ -170,14 +171,14 @@ impl Redefinition<'_> {
     }
 
     fn periods(self, layout: &[NewColumn]) -> Vec<Period> {
-        let new_name = |name: &str| Some(columns::successor(layout, name)?.column.name.clone());
         let kept = self.old.periods.iter().filter(|old| !self.drops(Removed::Period, &old.name));
         let mut periods: Vec<_> = kept
-            .filter_map(|period @ Period { name, start, end }| {
-                // Only the system's period follows its columns. Any other keeps their names.
-                if !same_name(name, SYSTEM_TIME) {
-                    return Some(period.clone());
-                }
+            .filter_map(|Period { name, start, end }| {
+                // Only the system's period follows its columns through `CHANGE`.
+                let new_name = |column: &str| match same_name(name, SYSTEM_TIME) {
+                    true => Some(columns::successor(layout, column)?.column.name.clone()),
+                    false => Some(columns::name_after_rename(layout, column).to_owned()),
+                };
                 Some(Period { name: name.clone(), start: new_name(start)?, end: new_name(end)? })
             })
             .collect();

@@ -28,7 +28,7 @@ pub(super) fn define(
         ColumnType::Text { length_bytes } | ColumnType::Blob { length_bytes } => {
             if let Some(capacity) = spec.capacity {
                 *length_bytes = length_bytes_for(u64::from(capacity) * charset::width(charset));
-            } else if let Some(old) = old.filter(|_| conversion == Some(charset))
+            } else if let Some(old) = old.filter(|_| conversion.is_some())
                 && change.session.is_mysql_from(80_000)
                 && *length_bytes < 4
             {

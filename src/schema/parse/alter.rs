@@ -127,6 +127,9 @@ fn clauses(cursor: &mut TokenCursor, alter: &mut Alter) -> Parsed<()> {
             alter.edits.redefines = true;
         }
     }
+    if alter.edits.keys.iter().any(|key| key.reference.is_some()) {
+        alter.edits.new_name.clone_from(&alter.new_name);
+    }
     Ok(())
 }
 

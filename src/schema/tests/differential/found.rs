@@ -19,6 +19,11 @@ const MARIADB: &[&[&str]] = &[
     &["CREATE TABLE t (id INT, c INT NOT NULL, UNIQUE b (id), UNIQUE k (id, c)) ENGINE MyISAM",
       "ALTER TABLE t DROP KEY b, ADD UNIQUE b (id)"],
     &["CREATE TABLE t (s LONGBLOB, UNIQUE a (s(10)))", "ALTER TABLE t MODIFY s GEOMETRY"],
+    &["CREATE TABLE t (c INT, o INT, q INT)", "ALTER TABLE t CHANGE c q INT AFTER c, CHANGE q c INT, ALTER IF EXISTS q SET DEFAULT 1",
+      "ALTER TABLE t RENAME COLUMN o TO y, ALTER o SET DEFAULT 1, ADD o INT",
+      "ALTER TABLE t ADD i INT, ALTER IF EXISTS i SET DEFAULT 1, ALTER IF EXISTS j DROP DEFAULT, ADD j INT DEFAULT 1"],
+    &["CREATE TABLE t (id INT, x DATE, s DATE, e DATE, PERIOD FOR p (s, e), UNIQUE (id, p WITHOUT OVERLAPS))",
+      "ALTER TABLE t RENAME COLUMN x TO e, RENAME COLUMN e TO x", "ALTER TABLE t RENAME COLUMN s TO b"],
 ];
 
 #[rustfmt::skip]
@@ -33,6 +38,17 @@ const MYSQL: &[&[&str]] = &[
 ];
 
 #[rustfmt::skip]
+const MYSQL_8: &[&[&str]] = &[
+    &["CREATE TABLE t (a TINYINT, b TEXT) CHARSET latin1", "ALTER TABLE t CONVERT TO CHARSET utf8mb4, MODIFY a LONG VARBINARY, MODIFY b TINYBLOB"],
+    &["CREATE TABLE p (id INT PRIMARY KEY, z INT NOT NULL UNIQUE) ENGINE MEMORY", "CREATE TABLE t (a INT, FOREIGN KEY (a) REFERENCES p (id))",
+      "ALTER TABLE p RENAME COLUMN id TO z, RENAME COLUMN z TO id", "ALTER TABLE p RENAME COLUMN id TO z, RENAME COLUMN z TO id, ENGINE InnoDB"],
+    &["CREATE TABLE t (a INT, b INT, UNIQUE a (a), UNIQUE b (b), KEY k ((a + 1)), KEY l ((b + 1)))",
+      "ALTER TABLE t RENAME INDEX l TO c", "ALTER TABLE t DROP KEY a, ADD UNIQUE a (a)",
+      "ALTER TABLE t RENAME INDEX c TO z", "ALTER TABLE t DROP KEY a, ADD UNIQUE a (a)", "ALTER TABLE t DROP KEY b, ADD UNIQUE b (b)"],
+    &["CREATE DATABASE two", "CREATE TABLE p (id INT PRIMARY KEY)", "CREATE TABLE two.u (a INT)", "ALTER TABLE two.u ADD FOREIGN KEY (a) REFERENCES p (id), RENAME TO one.t"],
+];
+
+#[rustfmt::skip]
 const ALL: &[&[&str]] = &[
     &["CREATE TABLE p (x INT, y INT, PRIMARY KEY (x, y))",
       "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT, up INT, \
@@ -43,6 +59,11 @@ const ALL: &[&[&str]] = &[
       "ALTER TABLE p CHANGE y z INT NOT NULL"],
 ];
 
-pub(super) fn on(kind: &str) -> impl Iterator<Item = &'static [&'static str]> {
-    ALL.iter().chain(if kind == "mariadb" { MARIADB } else { MYSQL }).copied()
+pub(super) fn on(kind: &str) -> Vec<&'static [&'static str]> {
+    let own: &[_] = match kind {
+        "mariadb" => &[MARIADB],
+        "mysql-5.7" => &[MYSQL],
+        _ => &[MYSQL, MYSQL_8],
+    };
+    [ALL, &own.concat()].concat()
 }
