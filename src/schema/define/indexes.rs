@@ -126,9 +126,12 @@ fn changes_nothing(Redefinition { old, edits, session, .. }: Redefinition, table
 }
 
 /// MariaDB sorts a table's indexes again only when it gains one, or when a column of its key goes
-/// or, outside a primary key, becomes nullable.
+/// or, outside a primary key, becomes nullable. To it, no index of prefixes or hashes is the key.
 fn weakens_key(change: Redefinition, layout: &[NewColumn]) -> bool {
-    let Some((index, _)) = change.old.key() else { return false };
+    let is_key = |index: &&Index| {
+        Rank::of(&KeySpec::new(Index::clone(index)), change.old, change.session).may_be_primary()
+    };
+    let Some(index) = change.old.indexes.iter().find(is_key) else { return false };
     let mut names = index.parts.iter().filter_map(|part| part.column.as_deref());
     let is_nullable = |entry: &NewColumn| entry.column.nullable && index.kind != IndexKind::Primary;
     !is_dropped(index, change)

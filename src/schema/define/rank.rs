@@ -18,6 +18,11 @@ pub(super) struct Rank {
 }
 
 impl Rank {
+    pub(super) fn may_be_primary(self) -> bool {
+        !self.not_primary
+            || !(self.not_unique || self.hashed || self.unique_with_null || self.unique_with_prefix)
+    }
+
     pub(super) fn of(key: &KeySpec, table: &Table, session: &Session) -> Self {
         let Index { kind, parts, .. } = &key.index;
         let any_column = |test: fn(&Column) -> bool| {
