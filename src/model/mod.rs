@@ -35,7 +35,8 @@ pub(crate) use grants::Grants;
 pub(crate) use gtid::{Gtid, GtidSet, Origin};
 pub(crate) use held::{Held, Leftover, Listing, Spared, TopicSummary};
 pub(crate) use index_row::{
-    ANY_HASH, IndexQuery, IndexRecord, IndexRow, IndexUpkeep, NULL_HASH, RowState,
+    ANY_HASH, IndexQuery, IndexRecord, IndexRow, IndexUpkeep, NULL_HASH, Occupant, Occupants,
+    RowState,
 };
 pub(crate) use limits::{FRAMING_BYTES, advised_record_limit, request_limit_advice};
 pub(crate) use moved_ids::{IdPlace, MOVED_ID_BYTES, MovedIds};

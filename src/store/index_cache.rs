@@ -128,9 +128,13 @@ impl IndexCache {
 
     /// `None` if there are too many.
     pub(crate) fn search(&mut self, query: &IndexQuery) -> Result<Option<Vec<IndexRecord>>, Fault> {
-        let (&IndexQuery { id, link, most, .. }, mut keys) = (query, BTreeSet::new());
+        let (id, link, hashes, most) = match query {
+            IndexQuery::Children { id, link, hashes, most } => (*id, *link, hashes, *most),
+            IndexQuery::Keys(keys) => return self.latest_of(keys.clone(), |_| true).map(Some),
+        };
+        let mut keys = BTreeSet::new();
         for log in &mut self.logs {
-            for &hash in &query.hashes {
+            for &hash in hashes {
                 let offsets = log.offsets_under(filed(id, link, hash), most * OUTDATED_FOR_EACH)?;
                 let Some(offsets) = offsets else { return Ok(None) };
                 for offset in offsets {
@@ -140,7 +144,7 @@ impl IndexCache {
         }
         keys.retain(|key| IndexRow::id_in(key) == Some(id));
         let is_linked = |value: &[u8]| {
-            IndexRow::links_in(value).nth(link).is_some_and(|hash| query.hashes.contains(&hash))
+            IndexRow::links_in(value).nth(link).is_some_and(|hash| hashes.contains(&hash))
         };
         Ok(Some(self.latest_of(keys, is_linked)?).filter(|found| found.len() <= most))
     }

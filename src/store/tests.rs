@@ -6,8 +6,8 @@ use serde_json::json;
 use super::*;
 use crate::format::{TableEncoder, Target};
 use crate::model::{
-    Held, IndexQuery, IndexRow, Listing, Operation, Record, Records, RowState, ServerVersion,
-    TableName, TopicId,
+    Held, IndexQuery, IndexRow, Listing, Occupants, Operation, Record, Records, RowState,
+    ServerVersion, TableName, TopicId,
 };
 use crate::readback::{Authorship, RecordReader, TopicRecord, key_tag};
 use crate::schema::{Session, table_from_show_create};
@@ -172,7 +172,10 @@ fn the_cache_finds_the_latest_rows_of_a_link_across_loadings() {
             let key = vec![0, 0, 0, random.u8(1..3), random.u8(..)];
             let state = if random.u8(..20) == 0 { RowState::Doubted } else { RowState::Known };
             let hashes = vec![random.u64(2..30), random.u64(2..30)];
-            let value = IndexRow { state, links: 2, hashes, key_values: Vec::new() }.to_bytes();
+            let (sent_links, occupants) = (random.bool().then_some(7), Occupants::UNKNOWN);
+            let value =
+                IndexRow { state, links: 2, hashes, sent_links, occupants, key_values: Vec::new() }
+                    .to_bytes();
             let value = Some(value).filter(|_| random.u8(..4) > 0);
             model.remove(&key);
             model.extend(value.clone().map(|value| (key.clone(), value)));
@@ -189,11 +192,14 @@ fn the_cache_finds_the_latest_rows_of_a_link_across_loadings() {
         for hash in 2..30 {
             let expected =
                 matching(&|key, it| key[3] == 2 && IndexRow::links_in(it).nth(1) == Some(hash));
-            let mut search =
-                |most| cache.search(&IndexQuery { id: 2, link: 1, hashes: vec![hash], most });
+            let mut search = |most| {
+                cache.search(&IndexQuery::Children { id: 2, link: 1, hashes: vec![hash], most })
+            };
             assert!(expected.is_empty() || search(expected.len() - 1).unwrap().is_none());
             assert_eq!(search(1000).unwrap(), Some(expected));
         }
+        let keys = IndexQuery::Keys((0..=255).map(|last| vec![0, 0, 0, 2, last]).collect());
+        assert_eq!(cache.search(&keys).unwrap(), Some(matching(&|key, _| key[3] == 2)));
         assert_eq!(cache.doubted().unwrap(), matching(&|_, value| IndexRow::is_doubted(value)));
     }
     let obsolete = cache.upkeep(&[2].into()).unwrap().obsolete;

@@ -4,4 +4,4 @@ mod comparison;
 mod plan;
 
 pub(super) use comparison::{Comparison, Weights, is_alike};
-pub(super) use plan::{IndexPlan, Layout, Slot, pack, unpack};
+pub(super) use plan::{IndexPlan, Layout, Slot, exact_hash, pack, unpack};

@@ -22,6 +22,11 @@ impl Slot {
         self.0.iter().map(|&(position, _)| position)
     }
 
+    /// Whether different values have different hashes.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.0.iter().all(|(_, comparison)| matches!(comparison, Comparison::Exact))
+    }
+
     /// Takes a value for each of its columns. `scratch` is left as it was.
     #[inline]
     pub(crate) fn hash<'v>(
@@ -58,6 +63,8 @@ pub(crate) struct Layout {
     pub encoder: Option<TableEncoder>,
     /// Whether one query may ask for many keys.
     pub has_sound_ranges: bool,
+    /// Whether a cascade can change a record's values and leave the hashes of its links.
+    pub has_inexact_links: bool,
 }
 
 impl Layout {
@@ -164,6 +171,16 @@ impl IndexPlan {
         self.key.iter().for_each(|&position| pack(row[position], out));
     }
 
+    /// Reads a record's value, and works out the `sent_links` that a known row leaves out.
+    pub(crate) fn parse(&self, value: &[u8]) -> Option<IndexRow> {
+        let mut row = IndexRow::parse(value)?;
+        if row.state == RowState::Known && !self.has_inexact_links {
+            let links = Vec::from_iter(IndexRow::links_in(value).flat_map(u64::to_le_bytes));
+            row.sent_links = Some(XxHash3_64::oneshot(&links));
+        }
+        Some(row)
+    }
+
     /// With NULL in all but the key's columns. `None` if the record is not one of this plan.
     pub(crate) fn row_of<'r>(&self, indexed: &'r IndexRow) -> Option<Vec<Value<'r>>> {
         let (mut row, mut rest) =
@@ -176,9 +193,15 @@ impl IndexPlan {
 
     #[inline]
     fn write_value(&self, row: &[Value], out: &mut Vec<u8>) {
-        out.extend_from_slice(&[RowState::Known as u8, self.links as u8, self.slots.len() as u8]);
+        let first = IndexRow::first_byte(RowState::Known, self.has_inexact_links);
+        out.extend_from_slice(&[first, self.links as u8, self.slots.len() as u8]);
         for slot in &self.slots {
             let hash = slot.hash(slot.positions().map(|position| row[position]), out);
+            out.extend_from_slice(&hash.to_le_bytes());
+        }
+        if self.has_inexact_links {
+            let positions = self.slots[..self.links].iter().flat_map(Slot::positions);
+            let hash = exact_hash(positions.map(|position| row[position]), out);
             out.extend_from_slice(&hash.to_le_bytes());
         }
         self.write_key_values(row, out);
@@ -192,6 +215,19 @@ impl IndexPlan {
         let (topic, operation) = (self.topic, Operation::Notice);
         Record { topic, operation, key: None, value: None, headers: 0..0 }
     }
+}
+
+/// Tells apart even the values that the server holds equal. `scratch` is left as it was.
+#[inline]
+pub(crate) fn exact_hash<'v>(
+    values: impl Iterator<Item = Value<'v>>,
+    scratch: &mut Vec<u8>,
+) -> u64 {
+    let start = scratch.len();
+    values.for_each(|value| pack(value, scratch));
+    let hash = XxHash3_64::oneshot(&scratch[start..]);
+    scratch.truncate(start);
+    hash
 }
 
 #[inline]

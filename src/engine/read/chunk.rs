@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mysql_common::Value as Selected;
-use mysql_common::proto::MySerialize;
-use twox_hash::XxHash3_128;
 
 use crate::binlog::{recycled, selected_value, too_large};
 use crate::engine::capture::{Capture, Oversized};
@@ -47,8 +45,6 @@ pub(crate) struct Chunk {
     pub(in crate::engine) left_out: Vec<usize>,
     /// In a repair: the tag of each row's key, and its digest.
     pub(in crate::engine) digests: Vec<(u128, u64)>,
-    /// In a reading of doubted rows: a hash of all of each row's values.
-    pub(in crate::engine) contents: Vec<u128>,
     /// One record for each row, if the table is in the cascade index.
     pub(in crate::engine) index: Box<Records>,
     /// Each with the number of its row, which has no record.
@@ -101,7 +97,6 @@ pub(crate) struct ChunkWriter<'p> {
     table: &'p Table,
     outputs: Outputs<'p>,
     pub(super) left_out: Option<LeftOut>,
-    pub(super) hashes_contents: bool,
     pub(super) zeros: &'p [(usize, Value<'static>)],
     /// Brings a value that is not JSON into that form, for its digest.
     datum_reader: Option<DatumReader>,
@@ -134,7 +129,6 @@ impl<'p> ChunkWriter<'p> {
             table,
             outputs,
             left_out: None,
-            hashes_contents: false,
             zeros: &[],
             datum_reader,
             source,
@@ -184,7 +178,6 @@ impl<'p> ChunkWriter<'p> {
                 index.write_change(&change, true, &mut self.scratch, &mut self.chunk.index);
             written.map_err(unencodable)?;
         }
-        self.chunk.contents.extend(self.hashes_contents.then(|| content_of(selected)));
         self.chunk.identities.push(self.identity_of(&row));
         self.chunk.rows += 1;
         self.values = recycled(row);
@@ -293,15 +286,6 @@ fn digest(
     let row = reader.images(Some(&value)).after;
     let digest = reader.digest(row.unwrap_or_default());
     (records.key(record).map_or(digest, key_tag), digest as u64)
-}
-
-fn content_of(selected: &[Selected]) -> u128 {
-    let mut bytes = Vec::new();
-    for value in selected {
-        bytes.push(u8::from(*value == Selected::NULL));
-        value.serialize(&mut bytes);
-    }
-    XxHash3_128::oneshot(&bytes)
 }
 
 fn unencodable(error: EncodeError) -> Fault {

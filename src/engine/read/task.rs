@@ -93,8 +93,6 @@ pub(crate) struct ReadPlan {
     pub left_out: Option<LeftOut>,
     /// What stands for the columns that are not read and cannot be null, by their positions.
     pub zeros: Vec<(usize, Value<'static>)>,
-    /// For rows in doubt.
-    pub hashes_contents: bool,
     /// Hints that readers leave each other.
     pub boundaries: Mutex<Boundaries>,
 }
@@ -127,7 +125,6 @@ impl ReadPlan {
             served_by,
             left_out,
             zeros,
-            hashes_contents: false,
             boundaries,
         }
     }
@@ -137,7 +134,6 @@ impl ReadPlan {
         let outputs = (self.capture.as_ref(), self.index.as_deref(), self.reader.as_deref());
         let mut writer = ChunkWriter::new(&self.table, outputs, self.source.clone(), (place, wall));
         (writer.left_out, writer.zeros) = (self.left_out, &self.zeros);
-        writer.hashes_contents = self.hashes_contents;
         writer
     }
 

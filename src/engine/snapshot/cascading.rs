@@ -2,21 +2,24 @@
 //!
 //! Where the index cannot say which those are, their table is stale, and so are those below it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::doubted::{Assigned, Edge, MOST_DOUBTED, Node, Trigger};
+use twox_hash::XxHash3_64;
+
+use super::doubted::{Assigned, Basis, Edge, MOST_DOUBTED, Node, Trigger};
 use super::graph;
 use super::tasks::Snapshots;
 use crate::config::Delivery;
 use crate::engine::action::SinkQuestion;
 use crate::engine::batcher::Batcher;
-use crate::engine::index::{Comparison, IndexPlan, Slot, pack, unpack};
+use crate::engine::index::{Comparison, IndexPlan, Slot, exact_hash, pack, unpack};
 use crate::engine::plans::Plans;
+use crate::engine::read::Chunk;
 use crate::format::{EncodeError, Scratch};
 use crate::model::{
-    ANY_HASH, Change, Fault, IndexQuery, IndexRow, NULL_HASH, Purpose, Records, RepairCause,
-    RowState, TableName, Unlogged, Value,
+    ANY_HASH, Change, Fault, IndexQuery, IndexRow, NULL_HASH, Occupant, Occupants, Operation,
+    Purpose, Records, RepairCause, RowState, TableName, Unlogged, Value,
 };
 
 /// Writes what a logged change makes of the index, and takes note of what it sets off.
@@ -51,10 +54,11 @@ pub(in crate::engine) fn note_change(
         });
         let values = positions.iter().map(|&at| before[at]);
         let hash = match &edge.link {
-            Some((plan, link)) => Some(plan.slots[*link].hash(values, &mut records.bytes)),
-            None => values.into_iter().any(|value| value == Value::Null).then_some(NULL_HASH),
+            Some((plan, link)) => Some(plan.slots[*link].hash(values.clone(), &mut records.bytes)),
+            None => values.clone().any(|value| value == Value::Null).then_some(NULL_HASH),
         };
-        snapshots.cascades.triggers.extend(trigger(edge, hash, assigned));
+        let basis = || Basis::Certain(change.after.map(|_| exact_hash(values, &mut records.bytes)));
+        snapshots.cascades.triggers.extend(trigger(edge, hash, assigned, basis));
     }
     Ok(())
 }
@@ -71,7 +75,7 @@ pub(in crate::engine) fn note_unknown_rows(
 
 fn of_unknown_row(edge: &Arc<Edge>, is_deleted: bool) -> Option<Trigger> {
     let unknown = vec![Assigned::new(None, true); edge.key.parent_columns.len().max(1)];
-    trigger(edge, None, (!is_deleted).then(|| unknown.into()))
+    trigger(edge, None, (!is_deleted).then(|| unknown.into()), || Basis::Guessed)
 }
 
 /// `assigned` has the parent's new values, unless it is deleted.
@@ -79,6 +83,7 @@ fn trigger(
     edge: &Arc<Edge>,
     hash: Option<u64>,
     assigned: Option<Arc<[Assigned]>>,
+    basis: impl FnOnce() -> Basis,
 ) -> Option<Trigger> {
     let key = &edge.key;
     let (follows, sets_null) = match &assigned {
@@ -92,7 +97,36 @@ fn trigger(
         edge: Arc::clone(edge),
         hash: hash.filter(|&hash| hash != ANY_HASH),
         assigned: if sets_null { Some(nulls()) } else { assigned },
+        basis: basis(),
     })
+}
+
+impl Trigger {
+    /// How far one can trust that it changes this row, which it has found by that link.
+    fn basis_for(&self, plan: &IndexPlan, link: &Slot, row: &IndexRow, values: &[Value]) -> Basis {
+        let Basis::Certain(exact) = self.basis else { return self.basis };
+        let is_certain = match is_in_key(plan, link) {
+            true if link.is_exact() => true,
+            true => exact == Some(exact_hash(link.positions().map(|at| values[at]), &mut vec![])),
+            false => link.is_exact() && row.state == RowState::Known,
+        };
+        if is_certain { Basis::Certain(None) } else { Basis::Guessed }
+    }
+}
+
+fn is_in_key(plan: &IndexPlan, link: &Slot) -> bool {
+    link.positions().all(|position| plan.key.contains(&position))
+}
+
+/// What a trigger makes of a row that it has found.
+struct Changed {
+    key: Vec<u8>,
+    /// What the index is to hold under that key.
+    row: IndexRow,
+    /// Its new key, and the same for that.
+    moved: Option<(Vec<u8>, IndexRow)>,
+    /// It has surely left its key.
+    is_vacated: bool,
 }
 
 impl Assigned {
@@ -141,11 +175,42 @@ impl Cascading<'_, '_> {
             let is_met = |hash| hashes.contains(&hash) || hashes.contains(&ANY_HASH);
             if has_updated || trigger.hash.is_some_and(is_met) {
                 has_updated |= trigger.assigned.is_some();
-                self.apply(trigger, &mut HashSet::new(), Some(&mut keys)).await?;
+                let trigger = Trigger { basis: Basis::Replayed, ..trigger.clone() };
+                self.apply(&trigger, &mut HashSet::new(), Some(&mut keys)).await?;
                 self.follow().await?;
             }
         }
         Ok(())
+    }
+
+    /// Takes the keys out of a scan's chunk that a cascade has moved a row to or from. The chunk may
+    /// have either row, so the confirmation sends in its place what it finds.
+    pub(super) fn take_over(
+        &mut self,
+        table: &TableName,
+        chunk: &Chunk,
+        (sends, indexes): (&mut [bool], &mut [bool]),
+    ) {
+        let cascades = &self.snapshots.cascades;
+        let plan = cascades.indexes.get(table).filter(|_| cascades.doubted.contains_key(table));
+        let Some(plan) = plan.cloned() else { return };
+        let is_repair = self.snapshots.repairs.tables.contains_key(table);
+        for (at, record) in chunk.index.list.iter().enumerate() {
+            let key = chunk.index.key(record).unwrap_or_default();
+            let doubted = self.snapshots.cascades.doubted_row(table, key);
+            let is_moved =
+                |it: &IndexRow| it.state == RowState::Updated && !it.occupants.are_one_row();
+            let Some((number, mut row)) = doubted.filter(|it| is_moved(&it.1)).cloned() else {
+                continue;
+            };
+            // A repair takes the key for settled, whatever the topic has under it.
+            if sends[at] && (is_repair || row.occupants.in_topic != Occupant::NONE) {
+                row.occupants.in_topic = Occupant::UNKNOWN;
+                self.put((table, &plan), (key.into(), row), Some(number));
+            }
+            sends[at] &= self.plans.cx.config().records.skips(Operation::Update);
+            indexes[at] = false;
+        }
     }
 
     /// Takes up the rows that an earlier attempt has left in doubt.
@@ -171,6 +236,7 @@ impl Cascading<'_, '_> {
         (table, plan): (&TableName, &IndexPlan),
         (row, values): (&IndexRow, &[Value<'_>]),
         assigned: Option<&dyn Fn(usize) -> Assigned>,
+        basis: Basis,
     ) {
         let cascades = &mut self.snapshots.cascades;
         for edge in &graph::node(cascades, self.plans, table).children {
@@ -178,12 +244,12 @@ impl Cascading<'_, '_> {
                 cascades.triggers.extend(of_unknown_row(edge, assigned.is_none()));
                 continue;
             };
+            let is_of_key = positions.iter().all(|position| plan.key.contains(position));
+            let referred = || positions.iter().map(|&at| values[at]);
             let hash = edge.link.as_ref().and_then(|(child, link)| {
                 let theirs = &child.slots[*link];
-                if positions.iter().all(|position| plan.key.contains(position)) {
-                    return Some(
-                        theirs.hash(positions.iter().map(|&at| values[at]), &mut Vec::new()),
-                    );
+                if is_of_key {
+                    return Some(theirs.hash(referred(), &mut Vec::new()));
                 }
                 let is_it = |ours: &Slot| {
                     let mut pairs = ours.0.iter().zip(&theirs.0);
@@ -193,7 +259,13 @@ impl Cascading<'_, '_> {
                 Some(row.hashes[plan.slots.iter().position(is_it)?])
             });
             let assigned = assigned.map(|assign| positions.iter().map(|&at| assign(at)).collect());
-            cascades.triggers.extend(trigger(edge, hash, assigned));
+            let basis = || match basis {
+                Basis::Certain(_) => {
+                    Basis::Certain(is_of_key.then(|| exact_hash(referred(), &mut Vec::new())))
+                }
+                other => other,
+            };
+            cascades.triggers.extend(trigger(edge, hash, assigned, basis));
         }
     }
 
@@ -238,69 +310,109 @@ impl Cascading<'_, '_> {
         let has_text = plan.slots[*link].0.iter().any(|(_, it)| matches!(it, Comparison::Text(..)));
         let hashes = Vec::from_iter([hash].into_iter().chain(has_text.then_some(ANY_HASH)));
         let most = MOST_DOUBTED.saturating_sub(self.snapshots.cascades.doubted_rows());
-        let query = IndexQuery { id: plan.id, link: *link, hashes, most };
+        let query = IndexQuery::Children { id: plan.id, link: *link, hashes, most };
         let Some(found) = cx.sink(|reply| SinkQuestion::SearchIndex(query, reply)).await? else {
             self.give_up(trigger, true);
             return Ok(());
         };
-        // A row that gets a new key may take the place of one that was found.
-        let mut is_found_current = true;
+        let (link, mut changes) = (&plan.slots[*link], Vec::new());
         for (key, value) in found {
-            if only.as_ref().is_some_and(|only| !only.contains(&key))
-                || !visited.insert((
-                    key.clone(),
-                    Arc::as_ptr(edge),
-                    hash,
-                    trigger.assigned.is_some(),
-                ))
-            {
+            let visit = (key.clone(), Arc::as_ptr(edge), hash, trigger.assigned.is_some());
+            if only.as_ref().is_some_and(|only| !only.contains(&key)) || !visited.insert(visit) {
                 continue;
             }
-            // Else a parent that is replaced all the time would keep its old children in doubt. If a
-            // reading finds the row, its window has this trigger. A new key needs a later reading.
-            let mut number = self.snapshots.cascades.number_of(&edge.child, &key);
-            let old = IndexRow::parse(&value);
-            let rows = old.clone().and_then(|row| self.change(trigger, plan, key, row));
-            let Some(rows) = rows else {
-                self.give_up(trigger, true);
-                return Ok(());
-            };
-            is_found_current &= rows.len() == 1;
-            for (key, row) in rows {
-                let (cascades, records) = (&mut self.snapshots.cascades, &mut self.batcher.records);
-                let mark = records.mark();
-                // Each later search would have to pass over such a copy.
-                if !(is_found_current && old.as_ref() == Some(&row)) {
-                    plan.write(&key, Some(&row), records);
+            let old = plan.parse(&value);
+            match old.and_then(|old| self.change(trigger, (plan, link), key, old)) {
+                Some(changed) => changes.push(changed),
+                None => {
+                    self.give_up(trigger, true);
+                    break;
                 }
-                cascades.note_written(cx, &edge.child, records, mark);
-                only.iter_mut().for_each(|only| _ = only.insert(key.clone()));
-                cascades.doubt(
-                    cx,
-                    &edge.child,
-                    (key, row),
-                    number.take(),
-                    &mut self.batcher.checkpoint,
-                );
             }
+        }
+
+        let new_keys = changes.iter().filter_map(|it| Some(it.moved.as_ref()?.0.clone()));
+        let (new_keys, mut taken) = (BTreeSet::from_iter(new_keys), HashSet::new());
+        if !new_keys.is_empty() {
+            let asked = |reply| SinkQuestion::SearchIndex(IndexQuery::Keys(new_keys), reply);
+            taken.extend(cx.sink(asked).await?.into_iter().flatten().map(|(key, _)| key));
+        }
+        // A row may take the place of another that was found, so all leave before any arrives.
+        let (table, mut arrivals) = ((&edge.child, &**plan), Vec::new());
+        for Changed { key, mut row, moved, is_vacated } in changes {
+            // Else a parent that is replaced all the time would keep its old children in doubt. If a
+            // reading finds the row, its window has this trigger.
+            let doubted = self.snapshots.cascades.doubted_row(&edge.child, &key);
+            let number = doubted.map(|it| it.0);
+            if is_vacated {
+                (row.occupants.in_table, row.hashes) =
+                    (Occupant::NONE, vec![NULL_HASH; row.hashes.len()]);
+            }
+            // Each later search would have to pass over a copy.
+            if doubted.is_none_or(|it| it.1 != row) {
+                self.put(table, (key, row), number);
+            }
+            arrivals.extend(moved);
+        }
+        for (key, mut row) in arrivals {
+            let (arriving, is_taken) = (row.occupants.in_table, taken.contains(&key));
+            // The index has followed a replayed move already, or knows of something later.
+            let is_past = trigger.basis == Basis::Replayed && is_in_key(plan, link);
+            if is_taken && (is_past || arriving == Occupant::NONE) {
+                continue;
+            }
+            (row.sent_links, row.occupants) =
+                match self.snapshots.cascades.doubted_row(&edge.child, &key) {
+                    Some((_, IndexRow { sent_links, occupants, .. })) => {
+                        let in_table = occupants.in_table.or(arriving);
+                        (*sent_links, Occupants { in_table, ..*occupants })
+                    }
+                    None if is_taken => (None, Occupants::UNKNOWN),
+                    None => (None, Occupants { in_topic: Occupant::NONE, in_table: arriving }),
+                };
+            only.iter_mut().for_each(|only| _ = only.insert(key.clone()));
+            self.put(table, (key, row), None);
         }
         Ok(())
     }
 
-    /// What the index is to hold in place of a row that the trigger has found. A later trigger has
-    /// to find it under its new values, so `None` if those are not known.
+    /// Writes a doubted row to the index. Without the `number` that it had, it needs a later reading.
+    fn put(
+        &mut self,
+        (table, plan): (&TableName, &IndexPlan),
+        (key, row): (Vec<u8>, IndexRow),
+        number: Option<u64>,
+    ) {
+        let (cx, cascades) = (self.plans.cx, &mut self.snapshots.cascades);
+        let mark = self.batcher.records.mark();
+        plan.write(&key, Some(&row), &mut self.batcher.records);
+        cascades.note_written(cx, table, &self.batcher.records, mark);
+        cascades.doubt(cx, table, (key, row), number, &mut self.batcher.checkpoint);
+    }
+
+    /// A later trigger has to find the row under its new values, so `None` if those are not known.
     fn change(
         &mut self,
-        Trigger { edge, assigned, .. }: &Trigger,
-        plan: &IndexPlan,
+        trigger: &Trigger,
+        (plan, link): (&IndexPlan, &Slot),
         key: Vec<u8>,
         old: IndexRow,
-    ) -> Option<Vec<(Vec<u8>, IndexRow)>> {
-        let values = plan.row_of(&old)?;
-        let mut new = IndexRow { state: old.state.max(RowState::Doubted), ..old.clone() };
+    ) -> Option<Changed> {
+        let (Trigger { edge, assigned, .. }, values) = (trigger, plan.row_of(&old)?);
+        let basis = trigger.basis_for(plan, link, &old, &values);
+        let (mut new, is_certain) = (old.clone(), matches!(basis, Basis::Certain(_)));
+        if old.state == RowState::Known {
+            let now = self.plans.cx.wall_time().as_nanos() as u64;
+            let seed = now.rotate_left(32) ^ self.snapshots.cascades.last_number;
+            let occupant = Occupant::numbered(XxHash3_64::oneshot_with_seed(seed, &key));
+            (new.state, new.occupants) = (RowState::Doubted, Occupants::both(occupant));
+        }
         let Some(assigned) = assigned else {
-            self.pass_on((&edge.child, plan), (&old, &values), None);
-            return Some(vec![(key, new)]);
+            self.pass_on((&edge.child, plan), (&old, &values), None, basis);
+            if is_certain {
+                new.occupants.in_table = Occupant::NONE;
+            }
+            return Some(Changed { key, row: new, moved: None, is_vacated: false });
         };
         let positions = edge.in_child.as_deref()?;
         let at = |position| positions.iter().position(|&it| it == position).map(|at| &assigned[at]);
@@ -320,9 +432,9 @@ impl Cascading<'_, '_> {
             }
         }
         let assign = |position| Assigned::new(value(position), is_changed(position));
-        self.pass_on((&edge.child, plan), (&old, &values), Some(&assign));
+        self.pass_on((&edge.child, plan), (&old, &values), Some(&assign), basis);
         if !plan.key.iter().copied().any(is_changed) {
-            return Some(vec![(key, new)]);
+            return Some(Changed { key, row: new, moved: None, is_vacated: false });
         }
 
         let (mut moved, mut new_key) = (values.clone(), Vec::new());
@@ -331,11 +443,12 @@ impl Cascading<'_, '_> {
                 value(position).filter(|&it| edge.copies_exactly && it != Value::Null)?;
         }
         plan.write_key(&moved, &mut Scratch::default(), &mut new_key).ok()?;
+        new.state = RowState::Updated;
+        // A row that may have stayed keeps its hashes, by which its own parent's change finds it.
+        let row = IndexRow { hashes: old.hashes.clone(), ..new.clone() };
         new.key_values.clear();
         plan.write_key_values(&moved, &mut new.key_values);
-        let hashes = vec![NULL_HASH; old.hashes.len()];
-        let vacated = IndexRow { state: RowState::Updated, hashes, ..old.clone() };
-        Some(vec![(key, vacated), (new_key, IndexRow { state: RowState::Updated, ..new })])
+        Some(Changed { key, row, moved: Some((new_key, new)), is_vacated: is_certain })
     }
 
     /// Marks the tables below the trigger's as stale, and that one too if `is_included`.

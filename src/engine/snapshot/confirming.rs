@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::cascading::Cascading;
+use super::doubted::Basis;
 use super::indexing::Indexing;
 use super::merge::Merge;
 use super::tasks::{Snapshots, TaskKind};
@@ -14,7 +15,7 @@ use crate::engine::pacing::BatchEnd;
 use crate::engine::read::{CHUNK_BYTES, Chunk, Method, ReadPlan, Work, key_condition, provenance};
 use crate::format::{Scratch, SourceBlock};
 use crate::model::{
-    Cause, Fault, IndexRow, Operation, REPAIR_CAUSE, RepairCause, RowState, TableName, Warning,
+    Cause, Fault, Occupant, Operation, REPAIR_CAUSE, RepairCause, RowState, TableName, Warning,
 };
 
 const MOST_READ_ROWS: usize = 4096;
@@ -31,8 +32,7 @@ pub(super) async fn prepare(merge: &mut Merge<'_, '_>) -> Result<(), Fault> {
         if merge.plans.is_captured(&name) {
             capture = Some(merge.plans.capture(&table, &mut merge.batcher.topics).await?);
         }
-        let mut plan = ReadPlan::new(table, Method::FullScan, capture, Some(index), cx.config());
-        plan.hashes_contents = true;
+        let plan = ReadPlan::new(table, Method::FullScan, capture, Some(index), cx.config());
         cascades.read_plans.insert(name, Arc::new(plan));
     }
     // Without transactions, the stored checkpoint must tell of the doubt before any is cleared.
@@ -89,26 +89,26 @@ pub(super) async fn take(
     let fitting = (CHUNK_BYTES * chunk.rows.max(1)) / chunk.records.bytes.len().max(1);
     (doubted.read_rows, doubted.failures) =
         (fitting.clamp(1, MOST_READ_ROWS).min(numbers.len() * 2 + 64), 0);
+    let vacated = std::mem::take(&mut doubted.vacated);
     let asked = numbers.iter().filter_map(|number| doubted.by_number.get(number));
-    let asked = Vec::from_iter(asked.map(|key| (key.clone(), doubted.rows[key].1.clone())));
+    let asked = Vec::from_iter(asked.map(|key| (key.clone(), doubted.rows[key].clone())));
 
     let written = chunk.index.list.iter().enumerate();
     let found = written.map(|(at, it)| (chunk.index.key(it), (at, chunk.index.value(it))));
     let (found, records) = (HashMap::<_, _>::from_iter(found), &cx.config().records);
     let (mut sends, mut indexes, mut gone) =
         (vec![false; chunk.rows], vec![false; chunk.rows], vec![]);
-    let mut contents = Vec::new();
-    for (key, row) in asked {
+    for (key, (number, row)) in asked {
         let Some(&(at, value)) = found.get(&Some(&key[..])) else {
             gone.push((key, row));
             continue;
         };
-        let is_same = value.and_then(IndexRow::parse).is_some_and(|it| it.hashes == row.hashes);
+        if vacated.contains(&number) {
+            continue;
+        }
+        let is_lacking = value.and_then(|it| index.parse(it)).is_none_or(|it| row.lacks(&it));
         indexes[at] = true;
-        sends[at] = (row.state == RowState::Updated || !is_same)
-            && doubted.contents.get(&key) != Some(&chunk.contents[at])
-            && !records.skips(Operation::Update);
-        contents.push((key, chunk.contents[at]));
+        sends[at] = is_lacking && !records.skips(Operation::Update);
     }
 
     let Merge { snapshots, plans, batcher, position } = &mut *merge;
@@ -122,6 +122,7 @@ pub(super) async fn take(
         let (values, mark) = (index.row_of(row), batcher.records.mark());
         if let Some(((capture, schema), values)) =
             capture.zip(row_schema.as_ref()).zip(values.as_ref())
+            && row.occupants.in_topic != Occupant::NONE
         {
             let (key, before) = capture.key_and_image(values, &mut scratch)?;
             capture.write_delete(
@@ -142,7 +143,12 @@ pub(super) async fn take(
         snapshots.note_key(index.identity(&values));
         // Its hashes were a guess, so the trigger that took it may not have found it.
         if row.state == RowState::Updated {
-            Cascading { snapshots, plans, batcher }.pass_on((table, index), (row, &values), None);
+            Cascading { snapshots, plans, batcher }.pass_on(
+                (table, index),
+                (row, &values),
+                None,
+                Basis::Guessed,
+            );
         }
     }
     let changed = chunk.identities.iter().zip(&sends).filter(|(_, is_sent)| **is_sent);
@@ -154,9 +160,6 @@ pub(super) async fn take(
     // The batch has deletes that no checkpoint may pass without the doubts that they give.
     let followed = Cascading { snapshots, plans, batcher }.follow().await;
     followed.inspect_err(|_| batcher.has_failed = true)?;
-    if let Some(doubted) = snapshots.cascades.doubted.get_mut(table) {
-        doubted.contents.extend(contents.into_iter().filter(|it| doubted.rows.contains_key(&it.0)));
-    }
     snapshots.cascades.clear_confirmed(cx, &mut batcher.checkpoint);
     if plan.capture.is_some() {
         cx.note(Note::Repaired { cause: RepairCause::Cascade, sent, deleted });

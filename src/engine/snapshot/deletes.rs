@@ -34,8 +34,7 @@ pub(super) async fn go_on(merge: &mut Merge<'_, '_>, table: &TableName) -> Resul
         return Ok(());
     };
     let sends_deletes = repair.reader.sends_deletes;
-    if let Stage::Read(outcome) = &repair.stage {
-        repair.summary = outcome.clone()?;
+    if repair.take_summary()? {
         if repair.has_lost_count() {
             repair.most_touched *= 2;
             let topic = repair.reader.topic.clone();
@@ -43,8 +42,9 @@ pub(super) async fn go_on(merge: &mut Merge<'_, '_>, table: &TableName) -> Resul
             read_topic(snapshots, table, ends, merge.position);
             return Ok(());
         }
-        let has_former_keys = repair.summary.has_former_keys && sends_deletes;
-        repair.stage = if has_former_keys { Stage::FormerKeys } else { Stage::Rows };
+        if repair.summary.has_former_keys && sends_deletes {
+            repair.stage = Stage::FormerKeys;
+        }
         repair.is_read |= !repair.summary.has_rows
             && !sends_missing(cx.config(), &scan, repair)
             && plan.index.is_none();

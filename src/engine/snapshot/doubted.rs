@@ -5,15 +5,18 @@
 //! finds there the rows that the server may have changed, and their children in turn, and marks
 //! them as doubted in the index, in the same Kafka transaction. Then each is read by its key under
 //! the rule of any chunk, and what is found is sent. A wrong candidate so costs a read, not a row.
+//!
+//! A doubted row also says what the topic has under its key: which row, and with which foreign
+//! keys. So a row is sent only if that has changed, however often it is read, and in whatever attempt.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::engine::action::Order;
 use crate::engine::context::Context;
 use crate::engine::index::{IndexPlan, Weights};
 use crate::engine::read::ReadPlan;
-use crate::model::{Checkpoint, ForeignKey, IndexRow, Mark, Records, TableName, TopicId};
+use crate::model::{Checkpoint, ForeignKey, IndexRow, Mark, Occupant, Records, TableName, TopicId};
 
 /// With more, a table is repaired as a whole.
 pub(super) const MOST_DOUBTED: usize = 100_000;
@@ -48,6 +51,18 @@ pub(super) struct Trigger {
     pub hash: Option<u64>,
     /// One for each of the key's columns. Absent if they are deleted.
     pub assigned: Option<Arc<[Assigned]>>,
+    pub basis: Basis,
+}
+
+/// How far a trigger can be trusted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Basis {
+    /// The server does it at this point. With an exact hash of the values, if they are known.
+    Certain(Option<u64>),
+    /// Its parent may have been a wrong candidate.
+    Guessed,
+    /// The stream has passed it, and a row that was read since may or may not show its result.
+    Replayed,
 }
 
 #[derive(Clone)]
@@ -62,9 +77,9 @@ pub(super) struct DoubtedRows {
     /// Each with its number, which grows whenever a row comes into doubt.
     pub rows: HashMap<Vec<u8>, (u64, IndexRow)>,
     pub by_number: BTreeMap<u64, Vec<u8>>,
-    /// Of rows that came into doubt again as soon as they were read: a hash of what was read, which
-    /// is what the topic has. The trigger may have come before that reading.
-    pub contents: HashMap<Vec<u8>, u128>,
+    /// The numbers of those that have left their keys since the last reading was taken. If the next
+    /// one finds a row there, it may have come too early.
+    pub vacated: HashSet<u64>,
     /// How many make a chunk of the right size in bytes.
     pub read_rows: usize,
     pub failures: u32,
@@ -125,7 +140,6 @@ impl Cascades {
                 && let Some((number, _)) = doubted.rows.remove(key)
             {
                 doubted.by_number.remove(&number);
-                doubted.contents.remove(key);
             }
         }
         if self.uncached.bytes.len() >= UNCACHED_BYTES {
@@ -140,8 +154,9 @@ impl Cascades {
         }
     }
 
-    pub(super) fn number_of(&self, table: &TableName, key: &[u8]) -> Option<u64> {
-        Some(self.doubted.get(table)?.rows.get(key)?.0)
+    /// With its number.
+    pub(super) fn doubted_row(&self, table: &TableName, key: &[u8]) -> Option<&(u64, IndexRow)> {
+        self.doubted.get(table)?.rows.get(key)
     }
 
     /// The index must have the row in that state. With the `number` that it had, a reading which is
@@ -158,18 +173,19 @@ impl Cascades {
             let since = cx.wall_time().as_millis() as u64;
             checkpoint.cascades.entry(table.to_string()).or_insert(since);
             self.has_new_doubts = true;
-            let ((rows, by_number, contents), later_rows) =
+            let ((rows, by_number, vacated), later_rows) =
                 (Default::default(), (self.last_number + 1, since));
             DoubtedRows {
                 rows,
                 by_number,
-                contents,
+                vacated,
                 read_rows: FIRST_READ_ROWS,
                 failures: 0,
                 later_rows,
             }
         });
         self.last_number += 1;
+        doubted.vacated.extend(number.filter(|_| row.occupants.in_table == Occupant::NONE));
         let number = number.unwrap_or(self.last_number);
         if let Some((earlier, _)) = doubted.rows.insert(key.clone(), (number, row)) {
             doubted.by_number.remove(&earlier);

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use super::comparing::{read_topic, topic_ends};
 use super::merge::Merge;
-use super::repairs::{Repair, Stage};
+use super::repairs::Repair;
 use super::tasks::{Holds, OpenTask, Snapshots, TaskKind};
 use super::window::Window;
 use crate::binlog::{Ending, HeldEvent, RowsEvent, RowsKind, Transaction, kind, table_map_name};
@@ -155,12 +155,7 @@ pub(super) async fn go_on(merge: &mut Merge<'_, '_>) -> Result<(), Fault> {
     let mut is_over = task.window.is_spoilt();
     let sent = match (piece, merge.snapshots.repairs.tables.get_mut(table)) {
         _ if is_over => Ok(()),
-        (None, Some(repair)) => match &repair.stage {
-            Stage::Read(outcome) => {
-                outcome.clone().map(|it| (repair.summary, repair.stage) = (it, Stage::Rows))
-            }
-            _ => Ok(()),
-        },
+        (None, Some(repair)) => repair.take_summary().map(drop),
         (None, None) => Ok(()),
         (Some(Ok(Some(piece))), _) => match send_piece(merge, table, piece).await {
             Err(fault) if fault.cause != Cause::Refused => return Err(fault),

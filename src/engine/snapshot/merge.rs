@@ -118,6 +118,12 @@ impl Merge<'_, '_> {
             chunk.left_out.iter().for_each(|&row| sends[row] = false);
         }
         comparing::compare(self.snapshots, table, &chunk, (&mut sends, &mut indexes)).await?;
+        let Self { snapshots, plans, batcher, .. } = self;
+        Cascading { snapshots, plans, batcher }.take_over(
+            table,
+            &chunk,
+            (&mut sends, &mut indexes),
+        );
 
         let scan = self.snapshots.agenda.scan(table).filter(|it| it.purpose == Purpose::Repair);
         let cause = scan.and_then(|scan| Some(scan.stale.as_ref()?.cause));
@@ -180,7 +186,6 @@ impl Merge<'_, '_> {
         let Self { snapshots, plans, batcher, position } = self;
         let (cx, mark) = (plans.cx, batcher.records.mark());
         chunk.retain(sends, indexes);
-        snapshots.cascades.doubted.get_mut(table).into_iter().for_each(|it| it.contents.clear());
         if cause.is_none() || !chunk.records.list.is_empty() {
             warn_of_zero_dates(
                 cx,

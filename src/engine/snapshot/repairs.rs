@@ -87,6 +87,13 @@ impl Repair {
         }
     }
 
+    /// Goes on to the rows if the topic has been read, and tells whether it did.
+    pub(super) fn take_summary(&mut self) -> Result<bool, Fault> {
+        let Stage::Read(outcome) = &self.stage else { return Ok(false) };
+        (self.summary, self.stage) = (outcome.clone()?, Stage::Rows);
+        Ok(true)
+    }
+
     pub(super) fn has_lost_count(&self) -> bool {
         self.touched.len() > self.most_touched
     }

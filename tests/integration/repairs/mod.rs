@@ -1,5 +1,6 @@
 //! Changes that the log lacks, after which each topic must come to equal its table again.
 
+mod cascade_repeats;
 mod cascades;
 mod compaction;
 pub(crate) mod formats;

@@ -13,6 +13,8 @@ pub(super) struct KeyHistory {
     pub next: usize,
     /// The row that a consumer has.
     pub folded: Option<Image>,
+    /// The last record since the table was replaced.
+    pub ends_with_delete: bool,
     pub readings: u32,
     /// Until the key's next record: `folded` was made wrong on purpose, or its row was asked for.
     pub is_spoilt: bool,

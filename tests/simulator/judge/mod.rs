@@ -117,7 +117,7 @@ impl Judge {
         let topic = self.topic(name);
         topic.keys.values_mut().for_each(|key| key.folded = None);
         topic.keyless_records.clear();
-        (topic.readings, topic.is_doubted) = (topic.readings + 1, true);
+        (topic.readings, topic.is_doubted, topic.was_deleted) = (topic.readings + 1, true, true);
     }
 
     /// To be called once every topic is known to be right.

@@ -35,6 +35,7 @@ pub(super) struct Topic {
     unsent: BTreeSet<i32>,
     /// Something has happened to it that no checkpoint can know of.
     pub is_doubted: bool,
+    pub was_deleted: bool,
     /// Or a table has come to it from a topic that had, and may have brought its repair along.
     pub has_several_keys: bool,
 }
@@ -78,7 +79,9 @@ impl Topic {
         }
         // A scan begins anew, and one that was asked for may have been meant for another table.
         self.readings += 1 + self.requests;
-        self.keys.values_mut().for_each(|key| key.is_asked_for = false);
+        for key in self.keys.values_mut() {
+            (key.is_asked_for, key.ends_with_delete) = (false, false);
+        }
         if let (None, Some((_, rows)), false) = (&before, &after, self.has_snapshot) {
             self.unsent.extend(rows.iter().map(|row| row.stamp));
         }
@@ -146,6 +149,7 @@ impl Topic {
             self.take_read(dice, key, after.as_ref(), record.cause.as_deref())?;
         }
         let history = self.keys.get_mut(key).unwrap();
+        history.ends_with_delete = after.is_none();
         history.folded = after.filter(|_| !record.is_lost);
         (history.is_spoilt, history.is_asked_for) = (false, false);
         Ok(())
@@ -214,9 +218,11 @@ impl Topic {
         if matches!(self.versions.last(), Some(&(entry, None)) if last == Some(entry)) {
             return Err("the topic of a table that is gone must keep its rows".into());
         }
-        // The index does not know what the topic holds. A replay or a new key sends rows again.
-        let may_be_needless =
-            cause == "cascade" || self.may_repeat || self.has_several_keys || self.is_doubted;
+        // A replay or a new key sends rows again.
+        let may_repeat = self.may_repeat || self.has_several_keys || self.is_doubted;
+        // Consumers may have a row from elsewhere, so a cascade deletes it once all the same.
+        let may_be_held = (self.was_deleted || !self.has_snapshot) && !history.ends_with_delete;
+        let may_be_needless = may_repeat || (cause, image) == ("cascade", None) && may_be_held;
         let is_needless =
             image == history.folded.as_ref() && !history.is_spoilt && !may_be_needless;
         if is_needless { Err("the topic shows just that already".into()) } else { Ok(()) }
