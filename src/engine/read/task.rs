@@ -174,7 +174,6 @@ pub(crate) enum Method {
 }
 
 /// The numbers are those of tasks.
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(crate) enum ReaderNews {
     /// The chunk ends at this key, before its range does.
     Boundary(u64, KeyLiterals),
@@ -187,7 +186,6 @@ pub(crate) enum ReaderNews {
     Failed(Fault),
 }
 
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(crate) enum Outcome {
     /// There is no such table.
     Gone,
