@@ -174,6 +174,7 @@ pub(crate) enum Method {
 }
 
 /// The numbers are those of tasks.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(crate) enum ReaderNews {
     /// The chunk ends at this key, before its range does.
     Boundary(u64, KeyLiterals),
