@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::progress::has_seen;
+use super::queues::{Item, Routed};
 use super::routes::{Spelling, name_in};
-use super::subscriptions::{Item, Routed};
 use crate::binlog::{Cursor, Interest, Run, RunEnd, Transaction};
 use crate::model::{Fault, Place};
 

@@ -2,8 +2,8 @@
 //!
 //! A [`Feed`] gives a pipeline its runs: from a [`Log`](super::Log) of its own while it is alone,
 //! and else as a `subscriber` of a shared `reader`. `subscriptions` decides who is served by which
-//! reader, by the rule in `progress`. `locks` shows the server who is running, and `pool` lends the
-//! connections for questions.
+//! reader, by the rule in `progress`. A transaction goes to its `receivers`, through their `queues`.
+//! `locks` shows the server who is running, and `pool` lends the connections for questions.
 
 mod answers;
 mod feed;
@@ -12,7 +12,9 @@ mod locks;
 mod narrowing;
 mod pool;
 mod progress;
+mod queues;
 mod reader;
+mod receivers;
 mod routes;
 mod subscriber;
 mod subscriptions;

@@ -2,25 +2,31 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::answers::Answers;
 use super::locks::Locks;
-use super::narrowing::narrow;
-use super::subscriptions::{Limits, Opening, ReaderId, Subscriptions};
-use crate::binlog::{Ending, spell};
+use super::narrowing::split;
+use super::queues::QueueLimits;
+use super::routes::Spelling;
+use super::subscriptions::{Forms, Limits, Opening, ReaderId, Subscriptions};
+use crate::binlog::{Ending, Transaction, spell};
 use crate::model::Fault;
 use crate::mysql::log::RUN_BYTES;
 use crate::mysql::{Log, LogStep, Reading, Server, SpoolSettings};
 use crate::threads::{crashed, spawn_pipeline, unblock};
 
 const LIMITS: Limits =
-    Limits { readers: 4, queue_bytes: 8 << 20, total_bytes: 32 << 20, near: 64 << 20 };
+    Limits { readers: 4, queues: QueueLimits { each: 8 << 20, total: 32 << 20 }, near: 64 << 20 };
+/// A reader whose last transaction is older is in a backlog.
+const BEHIND_AFTER: Duration = Duration::from_secs(3);
+/// The parts of a transaction share its room in memory, but each has so much.
+const LEAST_PART_BYTES: usize = 32 << 10;
 /// How often a reader that is held up looks whom to drop.
-const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 /// Subscribers are woken after so many at the latest.
 const STEPS_PER_TURN: usize = 256;
 
@@ -67,15 +73,18 @@ impl SharedLog {
                 Err(fault) => return fault,
             };
         log.multiply_patience(opening.patience);
+        let mut last_micros = 0;
         loop {
-            let step = self.read_some(id, &mut log).await;
+            let step = self.read_some(id, &mut log, &mut last_micros).await;
             let (at, is_idle) =
                 ((log.cursor(), log.unfinished().cloned()), step == Ok(LogStep::Heartbeat));
             self.change(|it| it.settle(id, at, is_idle, Instant::now()));
             if let Err(fault) = step {
                 return fault;
             }
-            while self.change(|it| it.is_held_up(id, Instant::now())) {
+            let committed = Duration::from_micros(last_micros.max(0) as u64);
+            let is_behind = UNIX_EPOCH.elapsed().is_ok_and(|now| now > committed + BEHIND_AFTER);
+            while self.change(|it| it.is_held_up(id, is_behind, Instant::now())) {
                 let _ = tokio::time::timeout(LOOK_INTERVAL, opening.has_room.notified()).await;
             }
             // Pipelines may share the thread.
@@ -84,16 +93,22 @@ impl SharedLog {
     }
 
     /// Waits for a step, and routes what has arrived with it. Gives the last step.
-    async fn read_some(&self, id: ReaderId, log: &mut Log) -> Result<LogStep, Fault> {
+    async fn read_some(
+        &self,
+        id: ReaderId,
+        log: &mut Log,
+        last_micros: &mut i64,
+    ) -> Result<LogStep, Fault> {
         let mut spelling = Vec::new();
         let holds = &mut |database: &[u8], table: &[u8]| {
             Some(self.subscriptions.lock().meet_table(id, spell(database, table, &mut spelling)))
         };
         let mut step = log.next(holds).await?;
-        let (now, mut bytes) = (Instant::now(), 0);
+        let (mut now, mut bytes) = (Instant::now(), 0);
         for left in (0..STEPS_PER_TURN).rev() {
             if step == LogStep::Transaction {
-                bytes += self.route(id, log, now).await;
+                *last_micros = log.transaction().micros;
+                bytes += self.route(id, log, &mut now).await;
             } else if let Some(head) = log.take_file_head() {
                 self.subscriptions.lock().enter_file(id, head, now);
             }
@@ -104,23 +119,40 @@ impl SharedLog {
         Ok(step)
     }
 
-    /// Gives the bytes that the transaction holds.
-    async fn route(&self, id: ReaderId, log: &mut Log, now: Instant) -> usize {
+    /// Gives the bytes that the transaction holds. Moves `now` on if that takes time.
+    async fn route(&self, id: ReaderId, log: &mut Log, now: &mut Instant) -> usize {
         let (has_statement, whole) = (log.has_statement(), Arc::new(log.pass_and_take()));
+        let mut sets = self.subscriptions.lock().table_sets(id);
+        sets.extend(has_statement.then(Vec::new));
+        let mut parts = Vec::new();
+        if !sets.is_empty() {
+            // Without its part, a subscriber tries by itself, and a fault is then its own.
+            parts = Box::pin(self.split(&whole, sets)).await.unwrap_or_default();
+            *now = Instant::now();
+        }
         let bare = match (has_statement, &whole.ending) {
             (false, Ending::Commit) => None,
             // Each pipeline's checkpoint lists all XA transactions that are open.
             (false, _) => Some(Arc::new(whole.without_events())),
-            (true, _) => {
-                let (held, spool) = (Arc::clone(&whole), self.spool.clone());
-                let strip = move || narrow(&held, |_| false, spool);
-                let bare = if whole.spill.is_some() { unblock(strip).await } else { strip() };
-                // Rows of other tables cost an engine only time.
-                Some(bare.map_or_else(|_| Arc::clone(&whole), Arc::new))
-            }
+            // Rows of other tables cost an engine only time.
+            (true, _) => Some(parts.pop().map_or_else(|| Arc::clone(&whole), |it| Arc::new(it.1))),
         };
         let bytes = whole.spill.as_ref().map_or(whole.events.len(), |_| RUN_BYTES);
-        self.subscriptions.lock().route(id, whole, (bare, has_statement), now);
+        self.subscriptions.lock().route(id, Forms { whole, parts, bare, has_statement }, *now);
         bytes
+    }
+
+    async fn split(
+        &self,
+        whole: &Arc<Transaction>,
+        sets: Vec<Vec<Spelling>>,
+    ) -> Result<Vec<(Vec<Spelling>, Transaction)>, Fault> {
+        let memory_bytes = (self.spool.memory_bytes / sets.len()).max(LEAST_PART_BYTES);
+        let may_block = whole.spill.is_some() || whole.events.len() > memory_bytes;
+        let (whole, spool) =
+            (Arc::clone(whole), SpoolSettings { memory_bytes, ..self.spool.clone() });
+        let work =
+            move || split(&whole, &sets, &spool).map(|it| sets.into_iter().zip(it).collect());
+        if may_block { unblock(work).await } else { work() }
     }
 }

@@ -1,7 +1,6 @@
 //! A pipeline's side of a shared log: it subscribes, waits for its queue, and subscribes again when
 //! it was dropped.
 
-use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -120,10 +119,10 @@ impl Subscriber {
             if let Some((_, outcome)) = narrowed.take().filter(|(done, _)| *done == task) {
                 return Some(outcome);
             }
-            let tables = HashSet::<Spelling>::from_iter(task.1.iter().cloned());
+            let tables = task.1.clone();
             let (is_on_disk, whole, spool) =
                 (whole.spill.is_some(), Arc::clone(whole), log.spool.clone());
-            let work = move || narrow(&whole, |table| tables.contains(table), spool);
+            let work = move || narrow(&whole, tables, &spool);
             if !is_on_disk {
                 return Some(work());
             }

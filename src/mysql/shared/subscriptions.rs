@@ -1,4 +1,4 @@
-//! Decides which reader serves which subscriber, and keeps each subscriber's queue. No I/O.
+//! Decides which reader serves which subscriber. No I/O.
 //!
 //! A subscriber joins a reader that is a little behind it, or else waits for a new one. Readers are
 //! few, so those that lag take turns. One that reaches another is merged with it. A subscriber that
@@ -8,58 +8,37 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::progress::{Progress, has_seen, serves};
+use super::queues::{Item, QueueLimits, Queues, Routed, Served};
+use super::receivers::{MetTables, Receivers};
 use super::routes::{Routes, Scope, Spelling, SubscriberId};
 use crate::binlog::{Cursor, FileHead, Transaction};
 use crate::model::{Cause, Fault, Place, Symptom};
 
-/// For so long a full queue may keep other subscribers waiting.
-const PATIENCE: Duration = Duration::from_millis(200);
-/// The time counts so many times less while it is only the sum of the queues that is too large.
-const SHARED_BLAME: u32 = 5;
-/// A subscriber that takes nothing for so long keeps neither a reader nor memory that is needed.
-const STALLED_AFTER: Duration = Duration::from_secs(5);
 /// How long a reader that lags may go on while others wait for one.
 const TURN: Duration = Duration::from_secs(2);
-/// About what an item takes apart from its events, and what a file on disk counts as.
-const ITEM_BYTES: usize = 512;
-const SPILL_BYTES: usize = 1 << 20;
-/// A subscriber takes about so much at a time.
-const TAKEN_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     pub readers: usize,
-    pub queue_bytes: usize,
-    /// Past this, each queue may have only an equal share of it.
-    pub total_bytes: usize,
+    pub queues: QueueLimits,
     /// A subscriber joins no reader that is more bytes of the log behind it.
     pub near: u64,
 }
 
 pub(super) type ReaderId = u64;
 
-/// A transaction as it was held for all the subscribers of a reader.
-pub(super) struct Routed {
+/// A transaction as it was held for all the subscribers of a reader, and its narrower forms.
+pub(super) struct Forms {
     pub whole: Arc<Transaction>,
-    /// Those whose rows it has.
-    pub tables: Vec<Spelling>,
+    /// For the sets that [`Subscriptions::table_sets`] gave.
+    pub parts: Vec<(Vec<Spelling>, Transaction)>,
     /// Without any rows, if it goes to every subscriber.
     pub bare: Option<Arc<Transaction>>,
     pub has_statement: bool,
-}
-
-pub(super) enum Item {
-    Transaction(Arc<Routed>),
-    Progress(Arc<Progress>),
-    FileHead(Arc<FileHead>),
-    Heartbeat,
-    /// Nothing follows it.
-    Fault(Fault),
 }
 
 /// A reader that is to be opened.
@@ -78,23 +57,8 @@ struct Subscriber {
     reader: Option<ReaderId>,
     /// It has had a reader, so its position was held against the log some time ago.
     was_served: bool,
-    queue: VecDeque<(Item, usize)>,
-    bytes: usize,
     /// The `version` of its reader's progress that the queue leads up to.
     told: Option<u64>,
-    /// For how long it has kept others waiting since its queue was empty.
-    blame: Duration,
-    /// Since when it has left its queue alone.
-    untouched_since: Instant,
-    has_news: Arc<Notify>,
-}
-
-/// How many of a table's rows.
-#[derive(Clone, Copy, PartialEq)]
-enum Held {
-    None,
-    Some,
-    All,
 }
 
 struct Reader {
@@ -103,21 +67,15 @@ struct Reader {
     version: u64,
     is_idle: bool,
     /// Those of the transaction that is being read.
-    tables: HashMap<Spelling, Held>,
-    subscribers: BTreeSet<SubscriberId>,
-    /// Those that may have more than an equal share of the bytes.
-    large: BTreeSet<SubscriberId>,
+    tables: MetTables,
+    served: Served,
     /// Those that want to be told once it has read so far.
     hurried: BTreeMap<SubscriberId, Place>,
-    unwoken: Vec<Arc<Notify>>,
     /// Since when it has been getting on.
     turn_began: Option<Instant>,
     has_passed_one: bool,
     /// Its place at the last [`Subscriptions::settle`].
     settled_at: Place,
-    /// Since when it has been waiting for room, and when it last looked.
-    held_up: Option<(Instant, Instant)>,
-    has_room: Arc<Notify>,
     is_closed: CancellationToken,
 }
 
@@ -129,13 +87,14 @@ pub(super) struct Subscriptions {
     /// Those that need a reader, and since when. The first has waited the longest.
     waiting: VecDeque<(SubscriberId, Instant)>,
     next_reader: ReaderId,
-    bytes: usize,
+    queues: Queues,
 }
 
 impl Subscriptions {
     pub(super) fn new(limits: Limits) -> Self {
         let (routes, subscribers, readers, waiting) = Default::default();
-        Self { limits, routes, subscribers, readers, waiting, next_reader: 0, bytes: 0 }
+        let queues = Queues::new(limits.queues);
+        Self { limits, routes, subscribers, readers, waiting, next_reader: 0, queues }
     }
 
     pub(super) fn subscribe(
@@ -146,18 +105,8 @@ impl Subscriptions {
         now: Instant,
     ) -> SubscriberId {
         let id = self.routes.add(scope);
-        let subscriber = Subscriber {
-            from,
-            patience,
-            reader: None,
-            was_served: false,
-            queue: VecDeque::new(),
-            bytes: 0,
-            told: None,
-            blame: Duration::ZERO,
-            untouched_since: now,
-            has_news,
-        };
+        let subscriber = Subscriber { from, patience, reader: None, was_served: false, told: None };
+        self.queues.add(id, has_news, now);
         self.subscribers.insert(id, subscriber);
         self.find_reader(id, now);
         id
@@ -167,10 +116,8 @@ impl Subscriptions {
         self.part(id);
         self.routes.remove(id);
         self.waiting.retain(|(other, _)| *other != id);
-        if let Some(subscriber) = self.subscribers.remove(&id) {
-            self.bytes -= subscriber.bytes;
-            subscriber.has_news.notify_one();
-        }
+        self.subscribers.remove(&id);
+        self.queues.remove(id);
     }
 
     /// Moves some of its queue into `items`. False if it was dropped. With an empty queue it learns
@@ -182,31 +129,10 @@ impl Subscriptions {
         items: &mut VecDeque<Item>,
         now: Instant,
     ) -> bool {
-        let share = self.share();
         let Some(subscriber) = self.subscribers.get_mut(&id) else { return false };
-        let (was_large, mut taken) = (subscriber.bytes > share, 0);
-        while taken < TAKEN_BYTES
-            && let Some((item, bytes)) = subscriber.queue.pop_front()
-        {
-            items.push_back(item);
-            taken += bytes;
-        }
-        subscriber.bytes -= taken;
-        self.bytes -= taken;
-        subscriber.untouched_since = now;
-        if subscriber.queue.is_empty() {
-            subscriber.blame = Duration::ZERO;
-            subscriber.queue.shrink_to(16);
-        }
-        let Some(reader) = subscriber.reader.and_then(|it| self.readers.get_mut(&it)) else {
-            return true;
-        };
-        if was_large {
-            reader.has_room.notify_one();
-        }
-        if taken > 0 {
-            return true;
-        }
+        let reader = subscriber.reader.and_then(|it| self.readers.get_mut(&it));
+        let has_taken = self.queues.take(id, items, reader.as_ref().map(|it| &it.served), now);
+        let Some(reader) = reader.filter(|_| !has_taken) else { return true };
         let has_arrived = awaited.is_some_and(|it| !reader.progress.read_up_to.is_before(it));
         if (is_due || has_arrived) && subscriber.told != Some(reader.version) && reader.version > 0
         {
@@ -230,28 +156,25 @@ impl Subscriptions {
             if is_better { other } else { earliest }
         });
         let (id, cursor) = (self.next_reader, cursor.clone());
-        let (has_room, is_closed) = (Arc::new(Notify::new()), CancellationToken::new());
+        let (served, is_closed) = (Served::default(), CancellationToken::new());
+        let has_room = Arc::clone(&served.has_room);
         let reader = Reader {
             cursor: cursor.clone(),
             progress: Arc::default(),
             version: 0,
             is_idle: false,
-            tables: HashMap::default(),
-            subscribers: BTreeSet::new(),
-            large: BTreeSet::new(),
+            tables: MetTables::default(),
+            served,
             hurried: BTreeMap::new(),
-            unwoken: Vec::new(),
             turn_began: None,
             has_passed_one: false,
             settled_at: cursor.position.place.clone(),
-            held_up: None,
-            has_room: Arc::clone(&has_room),
             is_closed: is_closed.clone(),
         };
         self.readers.insert(id, reader);
         self.next_reader += 1;
         self.pick_up(id);
-        let served = self.readers[&id].subscribers.iter();
+        let served = self.readers[&id].served.subscribers.iter();
         let patience = served.map(|it| self.subscribers[it].patience).max().unwrap_or(1);
         Some(Opening { id, cursor, patience, has_room, is_closed })
     }
@@ -259,60 +182,59 @@ impl Subscriptions {
     /// Whether the reader is to hold the rows that follow a table map.
     pub(super) fn meet_table(&mut self, id: ReaderId, spelling: &[u8]) -> bool {
         let Some(reader) = self.readers.get_mut(&id) else { return false };
-        let route = self.routes.of(spelling);
-        let is_held = route.subscribers.iter().any(|it| reader.subscribers.contains(it));
-        let these = if is_held { Held::All } else { Held::None };
-        let so_far = reader.tables.entry(Arc::clone(&route.spelling)).or_insert(these);
-        if *so_far != these {
-            *so_far = Held::Some;
-        }
-        is_held
+        reader.tables.meet(self.routes.of(spelling), &reader.served.subscribers)
     }
 
-    /// Queues a transaction for those that may have an interest in it. One that has a `bare` form
-    /// goes to all.
-    pub(super) fn route(
-        &mut self,
-        id: ReaderId,
-        whole: Arc<Transaction>,
-        (bare, has_statement): (Option<Arc<Transaction>>, bool),
-        now: Instant,
-    ) {
+    /// The sets of tables that subscribers want of the transaction, if those are not all that it
+    /// has. Split once for all of them, it costs each only its own rows.
+    pub(super) fn table_sets(&mut self, id: ReaderId) -> Vec<Vec<Spelling>> {
+        let Some(reader) = self.readers.get(&id) else { return Vec::new() };
+        let held = reader.tables.held().count();
+        if held < 2 {
+            return Vec::new();
+        }
+        let receivers = reader.tables.receivers(&mut self.routes, &reader.served.subscribers);
+        let sets = receivers.tables.into_values().filter(|set| set.len() < held);
+        Vec::from_iter(BTreeSet::from_iter(sets))
+    }
+
+    /// Queues a transaction for those that may have an interest in it.
+    pub(super) fn route(&mut self, id: ReaderId, forms: Forms, now: Instant) {
         let Some(reader) = self.readers.get_mut(&id) else { return };
-        let (mut tables, mut receivers, mut latecomers) = (Vec::new(), Vec::new(), Vec::new());
-        for (spelling, held) in reader.tables.drain() {
-            let interested = self.routes.of(&spelling).subscribers.iter();
-            let served = interested.filter(|it| reader.subscribers.contains(it));
-            if held == Held::All { &mut receivers } else { &mut latecomers }
-                .extend(served.copied());
-            tables.extend((held != Held::None).then_some(spelling));
-        }
-        reader.tables.shrink_to(16);
+        let (met, served) = (std::mem::take(&mut reader.tables), &reader.served.subscribers);
+        let Receivers { tables: mut receivers, mut latecomers } =
+            met.receivers(&mut self.routes, served);
+        let Forms { whole, parts, bare, has_statement } = forms;
         if bare.is_some() {
-            receivers = Vec::from_iter(reader.subscribers.iter().copied());
+            served.iter().for_each(|&it| _ = receivers.entry(it).or_default());
         }
-        // They have joined since rows that they need were passed over.
         latecomers.retain(|it| !has_seen(&self.subscribers[it].from, &whole));
         latecomers.into_iter().for_each(|it| self.unsubscribe(it));
-        receivers.sort_unstable();
-        receivers.dedup();
         let lacks_it = |it: &Subscriber| !has_seen(&it.from, &whole);
-        receivers.retain(|it| self.subscribers.get(it).is_some_and(lacks_it));
-        if !receivers.is_empty() {
-            let bytes = whole.spill.as_ref().map_or(whole.events.capacity(), |_| SPILL_BYTES);
-            let routed =
-                Arc::new(Routed { whole: Arc::clone(&whole), tables, bare, has_statement });
-            for &receiver in &receivers {
-                self.tell(receiver, now);
-                self.push(receiver, Item::Transaction(Arc::clone(&routed)), bytes, now);
-            }
+        receivers.retain(|it, _| self.subscribers.get(it).is_some_and(lacks_it));
+
+        let routed = |whole, tables, parts| {
+            Arc::new(Routed { whole, tables, bare: bare.clone(), has_statement, parts })
+        };
+        let (count, mut by_tables) = (parts.len(), BTreeMap::new());
+        for (tables, part) in parts {
+            by_tables.insert(tables.clone(), routed(Arc::new(part), tables, count));
+        }
+        by_tables.extend(bare.clone().map(|bare| (Vec::new(), routed(bare, Vec::new(), 1))));
+        // Whoever has joined since the transaction was split narrows it by itself.
+        let mut all = None;
+        for (&receiver, tables) in &receivers {
+            let unsplit = || routed(Arc::clone(&whole), met.held().cloned().collect(), 1);
+            let routed = by_tables.get(tables).unwrap_or_else(|| all.get_or_insert_with(unsplit));
+            self.tell(receiver, now);
+            self.push(receiver, Item::Transaction(Arc::clone(routed)), now);
         }
         let Some(reader) = self.readers.get_mut(&id) else { return };
         reader.cursor.pass(&whole);
         Arc::make_mut(&mut reader.progress).pass(&whole);
         reader.version += 1;
         (reader.is_idle, reader.has_passed_one) = (false, true);
-        for receiver in receivers {
+        for receiver in receivers.into_keys() {
             self.subscribers.entry(receiver).and_modify(|it| it.told = Some(reader.version));
         }
     }
@@ -321,9 +243,9 @@ impl Subscriptions {
         let Some(reader) = self.readers.get_mut(&id) else { return };
         reader.cursor.enter_file(&head);
         let head = Arc::new(head);
-        for subscriber in reader.subscribers.clone() {
+        for subscriber in reader.served.subscribers.clone() {
             self.tell(subscriber, now);
-            self.push(subscriber, Item::FileHead(Arc::clone(&head)), 0, now);
+            self.push(subscriber, Item::FileHead(Arc::clone(&head)), now);
         }
     }
 
@@ -342,7 +264,7 @@ impl Subscriptions {
         }
         let is_between = reader.progress.unfinished.is_none();
         if is_between {
-            reader.tables.clear();
+            reader.tables = MetTables::default();
         }
         let before = std::mem::replace(&mut reader.settled_at, cursor.position.place.clone());
         (reader.cursor, reader.is_idle) = (cursor, is_idle);
@@ -352,9 +274,9 @@ impl Subscriptions {
         }
         let read_up_to = &reader.progress.read_up_to;
         for (it, _) in reader.hurried.extract_if(.., |_, awaited| !read_up_to.is_before(awaited)) {
-            self.subscribers[&it].has_news.notify_one();
+            self.queues.wake(it);
         }
-        reader.unwoken.drain(..).for_each(|it| it.notify_one());
+        reader.served.wake();
         self.pick_up(id);
         self.merge(id, &before, now);
         // A long transaction is not begun again and again.
@@ -366,37 +288,13 @@ impl Subscriptions {
     }
 
     /// Whether the reader must wait for room in a queue. While it does, it asks again and again.
-    pub(super) fn is_held_up(&mut self, id: ReaderId, now: Instant) -> bool {
-        let (share, is_short) = (self.share(), self.bytes > self.limits.total_bytes);
+    /// `is_behind` says that its last transaction is old.
+    pub(super) fn is_held_up(&mut self, id: ReaderId, is_behind: bool, now: Instant) -> bool {
+        let is_backlog = is_behind || !self.is_foremost(id);
         let Some(reader) = self.readers.get_mut(&id) else { return false };
-        let subscribers = &mut self.subscribers;
-        reader.large.retain(|it| subscribers[it].bytes > share);
-        let limit = if is_short { share } else { self.limits.queue_bytes };
-        let full = Vec::from_iter(reader.large.iter().filter(|it| subscribers[it].bytes > limit));
-        if full.is_empty() {
-            reader.held_up = None;
-            return false;
-        }
-        let (since, looked) = reader.held_up.unwrap_or((now, now));
-        reader.held_up = Some((since, now));
-        let is_stalled = |since| now - since > STALLED_AFTER;
-        let mut dropped: Vec<SubscriberId> = Vec::new();
-        if is_stalled(since) {
-            dropped.extend(full);
-        } else if reader.subscribers.iter().any(|it| subscribers[it].queue.is_empty()) {
-            for &id in full {
-                let Some(it) = subscribers.get_mut(&id) else { continue };
-                let parts = if it.bytes > self.limits.queue_bytes { 1 } else { SHARED_BLAME };
-                it.blame += (now - looked) / parts;
-                dropped.extend((it.blame > PATIENCE).then_some(id));
-            }
-        }
-        if is_short {
-            let hoards = |it: &Subscriber| it.bytes > share && is_stalled(it.untouched_since);
-            dropped.extend(subscribers.iter().filter(|(_, it)| hoards(it)).map(|(id, _)| *id));
-        }
-        dropped.into_iter().for_each(|it| self.unsubscribe(it));
-        true
+        let dropped = self.queues.too_slow(&mut reader.served, is_backlog, now);
+        dropped.iter().flatten().for_each(|&it| self.unsubscribe(it));
+        dropped.is_some()
     }
 
     /// The reader has ended. Those whom their own connection may have spared try another.
@@ -405,7 +303,7 @@ impl Subscriptions {
         let (at, was_open) = (reader.cursor.clone(), reader.version > 0);
         // There may be no room for the rows, which is nothing to those who do not want them.
         let mut holders = BTreeSet::new();
-        for spelling in reader.tables.keys() {
+        for spelling in reader.tables.all() {
             holders.extend(self.routes.of(spelling).subscribers.iter().copied());
         }
         let mut served = self.release(id, now);
@@ -425,13 +323,9 @@ impl Subscriptions {
                 // Its file may have been purged while it waited, which a check will tell.
                 self.unsubscribe(id);
             } else {
-                self.push(id, Item::Fault(fault.clone()), 0, now);
+                self.push(id, Item::Fault(fault.clone()), now);
             }
         }
-    }
-
-    fn share(&self) -> usize {
-        (self.limits.total_bytes / self.subscribers.len().max(1)).min(self.limits.queue_bytes)
     }
 
     /// Queues the reader's progress, unless the queue leads up to that.
@@ -439,27 +333,13 @@ impl Subscriptions {
         let Some(subscriber) = self.subscribers.get_mut(&id) else { return };
         let Some(reader) = subscriber.reader.and_then(|it| self.readers.get(&it)) else { return };
         if reader.version > 0 && subscriber.told.replace(reader.version) != Some(reader.version) {
-            self.push(id, Item::Progress(Arc::clone(&reader.progress)), 0, now);
+            self.push(id, Item::Progress(Arc::clone(&reader.progress)), now);
         }
     }
 
-    fn push(&mut self, id: SubscriberId, item: Item, bytes: usize, now: Instant) {
-        let (share, bytes) = (self.share(), bytes + ITEM_BYTES);
-        let Some(subscriber) = self.subscribers.get_mut(&id) else { return };
-        let mut reader = subscriber.reader.and_then(|it| self.readers.get_mut(&it));
-        if subscriber.queue.is_empty() {
-            subscriber.untouched_since = now;
-            match &mut reader {
-                Some(reader) => reader.unwoken.push(Arc::clone(&subscriber.has_news)),
-                None => subscriber.has_news.notify_one(),
-            }
-        }
-        subscriber.queue.push_back((item, bytes));
-        subscriber.bytes += bytes;
-        self.bytes += bytes;
-        if let Some(reader) = reader.filter(|_| subscriber.bytes > share) {
-            reader.large.insert(id);
-        }
+    fn push(&mut self, id: SubscriberId, item: Item, now: Instant) {
+        let reader = self.subscribers.get(&id).and_then(|it| self.readers.get_mut(&it.reader?));
+        self.queues.push(id, item, reader.map(|it| &mut it.served), now);
     }
 
     fn find_reader(&mut self, id: SubscriberId, now: Instant) {
@@ -487,10 +367,9 @@ impl Subscriptions {
             self.subscribers.get_mut(&id).zip(self.readers.get_mut(&to))
         {
             (subscriber.reader, subscriber.told) = (Some(to), None);
-            reader.subscribers.insert(id);
-            reader.large.insert(id);
+            reader.served.add(id);
             // It may await a place.
-            subscriber.has_news.notify_one();
+            self.queues.wake(id);
         }
     }
 
@@ -500,12 +379,10 @@ impl Subscriptions {
             return;
         };
         let Some(reader) = self.readers.get_mut(&from) else { return };
-        reader.subscribers.remove(&id);
-        reader.large.remove(&id);
+        reader.served.remove(id);
         reader.hurried.remove(&id);
-        reader.has_room.notify_one();
-        if reader.subscribers.is_empty() {
-            reader.unwoken.drain(..).for_each(|it| it.notify_one());
+        if reader.served.subscribers.is_empty() {
+            reader.served.wake();
             reader.is_closed.cancel();
             self.readers.remove(&from);
         }
@@ -515,7 +392,7 @@ impl Subscriptions {
     fn release(&mut self, id: ReaderId, now: Instant) -> BTreeSet<SubscriberId> {
         let reader = &self.readers[&id];
         let (served, at, was_open) =
-            (reader.subscribers.clone(), reader.cursor.clone(), reader.version > 0);
+            (reader.served.subscribers.clone(), reader.cursor.clone(), reader.version > 0);
         for &id in &served {
             self.tell(id, now);
             self.part(id);
@@ -539,7 +416,7 @@ impl Subscriptions {
                 && serves(&it.cursor, &reader.cursor)
         };
         let Some((&other, reached)) = self.readers.iter().find(is_reached) else { return };
-        let is_larger = reader.subscribers.len() > reached.subscribers.len();
+        let is_larger = reader.served.subscribers.len() > reached.served.subscribers.len();
         let (from, to) = match reader.is_flowing() && serves(&reader.cursor, &reached.cursor) {
             true if is_larger => (other, id),
             _ => (id, other),
@@ -555,7 +432,12 @@ impl Subscriptions {
         self.waiting.front().is_some_and(|(_, since)| is_over(*since))
             && self.readers.len() >= self.limits.readers
             && self.readers.get(&id).is_some_and(|it| it.turn_began.is_some_and(is_over))
-            && self.readers.iter().max_by_key(|(_, it)| it.rank()).is_some_and(|it| *it.0 != id)
+            && !self.is_foremost(id)
+    }
+
+    fn is_foremost(&self, id: ReaderId) -> bool {
+        self.readers.len() == 1
+            || self.readers.iter().max_by_key(|(_, it)| it.rank()).is_some_and(|it| *it.0 == id)
     }
 }
 
@@ -563,13 +445,13 @@ impl Reader {
     /// It is open, has got to where it was asked to begin, and has room.
     fn is_flowing(&self) -> bool {
         self.version > 0
-            && self.held_up.is_none()
+            && !self.served.is_held_up()
             && !self.cursor.read_up_to.is_before(&self.cursor.position.place)
     }
 
     fn rank(&self) -> (u64, u64, usize) {
         let place = &self.cursor.position.place;
-        (place.file_number(), place.offset, self.subscribers.len())
+        (place.file_number(), place.offset, self.served.subscribers.len())
     }
 }
 

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::inbox::Inbox;
-use super::narrowing::narrow;
+use super::narrowing::{narrow, split};
 use super::progress::has_seen;
+use super::queues::{Item, QueueLimits};
 use super::routes::{Scope, SubscriberId};
-use super::subscriptions::{Limits, Opening, Subscriptions};
+use super::subscriptions::{Forms, Limits, Opening, Subscriptions};
 use crate::binlog::{Cursor, FileHead, HeldEvent, Interest, RunEnd, Transaction, kind};
 use crate::model::{
     Evidence, Fault, Gtid, GtidSet, Landmark, Origin, Place, Position, ServerVersion,
@@ -20,7 +21,8 @@ use crate::mysql::spool::{Spool, blocks};
 
 const WRITE_ROWS: u8 = 30;
 const TABLES: u8 = 6;
-const LIMITS: Limits = Limits { readers: 3, queue_bytes: 6000, total_bytes: 16_000, near: 2000 };
+const LIMITS: Limits =
+    Limits { readers: 3, queues: QueueLimits { each: 6000, total: 16_000 }, near: 2000 };
 
 struct Logged {
     /// Without its events.
@@ -145,7 +147,7 @@ struct Reader {
 impl Reader {
     fn step(&mut self, all: &mut Subscriptions, log: &[Logged], random: &mut Rng, now: Instant) {
         let Opening { id, cursor, .. } = &mut self.opening;
-        if all.is_held_up(*id, now) {
+        if all.is_held_up(*id, self.next < 60, now) {
             return;
         }
         let Some(logged) = log.get(self.next) else {
@@ -163,9 +165,14 @@ impl Reader {
             return all.settle(*id, (cursor.clone(), Some(start)), false, now);
         };
         let whole = logged.held(|it| held[&it], if random.u8(..40) == 0 { 20 } else { 1 << 20 });
-        let bare = logged.is_ddl.then(|| narrow(&whole, |_| false, spool(1 << 20)).unwrap().into());
+        let bare = logged.is_ddl.then(|| narrow(&whole, vec![], &spool(1 << 20)).unwrap().into());
+        let mut sets = all.table_sets(*id);
+        // A subscriber may join while the transaction is split.
+        sets.retain(|_| self.next % 5 != 0);
+        let parts = sets.iter().cloned().zip(split(&whole, &sets, &spool(1 << 20)).unwrap());
+        let (parts, has_statement) = (parts.collect(), logged.is_ddl);
         cursor.pass(&whole);
-        all.route(*id, whole.into(), (bare, logged.is_ddl), now);
+        all.route(*id, Forms { whole: whole.into(), parts, bare, has_statement }, now);
         self.next += 1;
         all.settle(*id, (cursor.clone(), None), false, now);
     }
@@ -198,11 +205,20 @@ impl Pipeline {
             all.subscribe(self.cursor.clone(), (scope, 1), Arc::default(), now)
         });
         let run = self.inbox.next_run(&self.interest, 3, &mut |whole, tables| {
-            Some(narrow(whole, |table| tables.iter().any(|it| **it == *table), spool(1 << 20)))
+            Some(narrow(whole, tables, &spool(1 << 20)))
         });
         let Some(run) = run else {
             let is_subscribed = all.take(id, (true, None), &mut self.inbox.items, now);
             self.id.take_if(|_| !is_subscribed);
+            for item in &self.inbox.items {
+                let Item::Transaction(routed) = item else { continue };
+                let is_routed = |table: u8| table == 0 || self.wanted.contains(&table);
+                assert!(
+                    routed.whole.micros % 5 == 0
+                        || routed.tables.iter().all(|it| is_routed(it[2] - b'0')),
+                    "a subscriber has to go through the rows of others"
+                );
+            }
             return;
         };
         for transaction in &run.transactions {
