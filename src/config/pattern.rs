@@ -102,6 +102,12 @@ impl<const PARTS: usize> Pattern<PARTS> {
         }
     }
 
+    /// The database, if it spells that out.
+    pub(super) fn database(&self) -> Option<String> {
+        let PatternForm::Globs(globs) = &self.form else { return None };
+        globs[0].is_literal().then(|| globs[0].0.iter().filter_map(|it| it.character()).collect())
+    }
+
     /// Whether it spells this part out: 0 is the database.
     pub(super) fn names_in_full(&self, part: usize) -> bool {
         matches!(&self.form, PatternForm::Globs(globs) if globs[part].is_literal())

@@ -1,5 +1,6 @@
 //! Which tables are captured.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::pattern::Pattern;
@@ -98,6 +99,15 @@ impl TableFilter {
             && self.include.iter().any(may_include)
             && !self.exclude.iter().any(|pattern| pattern.matches_all_in(database, ignore_case))
             || self.signal_table.iter().any(|pattern| pattern.may_match_in(database, ignore_case))
+    }
+
+    /// All the databases that can match, if the file spells each of them out.
+    pub(crate) fn named_databases(&self) -> Option<BTreeSet<String>> {
+        let listed: Option<BTreeSet<_>> = self.databases.iter().map(Pattern::database).collect();
+        let of_tables = || self.include.iter().map(Pattern::database).collect();
+        let mut names = listed.filter(|it| !it.is_empty()).or_else(of_tables)?;
+        names.extend(self.signal_table.iter().filter_map(Pattern::database));
+        Some(names)
     }
 
     /// Whether a pattern that matches this table may match others in its database.

@@ -18,25 +18,33 @@ pub(super) struct IdlePosition {
     /// Each pipeline has its own moment in every interval, so those that began together do not
     /// commit together.
     phase: u128,
+    /// When the last batch went, and when the position was first found past it. The wait counts
+    /// from there, or all would commit together when a quiet log moves again.
+    moved: Option<(Duration, Duration)>,
 }
 
 impl IdlePosition {
     pub(super) fn new(settings: &RunSettings) -> Self {
         let phase = XxHash3_64::oneshot(settings.config.identity.to_string().as_bytes());
-        Self { interval: settings.position_interval, phase: phase.into() }
+        Self { interval: settings.position_interval, phase: phase.into(), moved: None }
     }
 
     /// `sent` is the position of the last batch, which went at `sent_at`.
     pub(super) fn is_due(
-        &self,
+        &mut self,
         (sent, sent_at): (&Position, Duration),
         (position, now): (&Position, Duration),
         is_behind: bool,
     ) -> bool {
+        if sent == position {
+            return false;
+        }
+        self.moved.take_if(|(batch, _)| *batch != sent_at);
+        let (_, moved_at) = *self.moved.get_or_insert((sent_at, now));
         let turn = |at: Duration| (at.as_millis() + self.phase) / self.interval.as_millis();
         // The server may purge any file but its last.
         sent.place.file != position.place.file
-            || turn(now) > turn(sent_at)
+            || turn(now) > turn(moved_at)
             || is_behind && now >= sent_at + WHILE_BEHIND
     }
 }
@@ -46,13 +54,15 @@ mod tests {
     use super::*;
     use crate::model::{Checkpoint, Place};
 
-    /// The seconds of three minutes in which a position that keeps moving is stored.
-    fn stored_at(phase: u128, is_behind: bool, rotates_at: u64) -> Vec<u64> {
-        let rule = IdlePosition { interval: Duration::from_secs(60), phase };
+    /// The seconds of three minutes in which a position is stored that moves after `rests_until`.
+    fn stored_at(phase: u128, is_behind: bool, (rests_until, rotates_at): (u64, u64)) -> Vec<u64> {
+        let mut rule = IdlePosition { interval: Duration::from_secs(60), phase, moved: None };
         let mut sent = (Checkpoint::for_tests(0).position, Duration::ZERO);
         let is_stored = |&second: &u64| {
-            let (mut position, now) =
-                (Checkpoint::for_tests(second).position, Duration::from_secs(second));
+            let (mut position, now) = (
+                Checkpoint::for_tests(second.saturating_sub(rests_until)).position,
+                Duration::from_secs(second),
+            );
             if second >= rotates_at {
                 position.place = Place { file: "binlog.000002".into(), offset: second };
             }
@@ -64,9 +74,10 @@ mod tests {
 
     #[test]
     fn a_position_is_stored_once_a_minute_and_sooner_in_a_new_file_or_behind() {
-        assert_eq!(stored_at(0, false, 999), [60, 120, 180]);
-        assert_eq!(stored_at(45_000, false, 999), [15, 75, 135]);
-        assert_eq!(stored_at(0, false, 7), [7, 60, 120, 180]);
-        assert_eq!(stored_at(0, true, 999)[..3], [5, 10, 15]);
+        assert_eq!(stored_at(0, false, (0, 999)), [60, 120, 180]);
+        assert_eq!(stored_at(45_000, false, (0, 999)), [15, 75, 135]);
+        assert_eq!(stored_at(0, false, (0, 7)), [7, 60, 120, 180]);
+        assert_eq!(stored_at(45_000, false, (80, 999)), [135]);
+        assert_eq!(stored_at(0, true, (0, 999))[..3], [5, 10, 15]);
     }
 }

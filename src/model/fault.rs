@@ -29,6 +29,8 @@ pub(crate) enum Cause {
 pub(crate) enum Symptom {
     /// MySQL is up, but it or the account has no connection to spare.
     NoConnection,
+    /// The kind of that in which other accounts still get connections.
+    AccountFull,
     /// MySQL or Kafka turned the account away: a wrong or expired password or certificate, a lock.
     LoginRefused,
     /// The same of the schema registry, whose first login comes after the start.
@@ -97,6 +99,7 @@ impl Fault {
 
     pub(crate) fn is(&self, symptom: Symptom) -> bool {
         self.symptom == Some(symptom)
+            || (self.symptom, symptom) == (Some(Symptom::AccountFull), Symptom::NoConnection)
     }
 
     pub(crate) fn unavailable(what: impl Into<String>, fix: impl Into<Fix>) -> Self {

@@ -9,13 +9,12 @@ use mysql_async::Row;
 use super::Inspector;
 use super::connection::{Locks, Rejected};
 use super::errors::GONE;
-use super::sql::rows_about;
+use super::sql::{databases_for, rows_about};
 use crate::config::TableFilter;
 use crate::model::{Fault, Grants, TableName, quote_identifier};
 
 /// The account may not read the database, the table, or one of its columns.
 const DENIED: &[u16] = &[1044, 1142, 1143];
-const DATABASES: &str = "SELECT SCHEMA_NAME FROM information_schema.SCHEMATA";
 const UNUSED_NAME: &str = "binwake_asks_for_its_grants";
 
 impl Inspector {
@@ -23,7 +22,8 @@ impl Inspector {
         let ignores_case = self.server.dialect().ignores_case();
         let matches_any_in =
             |database: &str| filter.matches(&TableName::new(database, UNUSED_NAME), ignores_case);
-        let first = [selecting(&TableName::new(UNUSED_NAME, UNUSED_NAME)), DATABASES.to_owned()];
+        let databases = format!("SELECT SCHEMA_NAME FROM {}", databases_for(filter));
+        let first = [selecting(&TableName::new(UNUSED_NAME, UNUSED_NAME)), databases];
         let mut answers = self.connection().await?.rows_of_each(&first, Locks::Awaited).await?;
         let is_global = is_granted(answers.remove(0))?;
         let databases = answers.remove(0).map_err(|rejected| rejected.fault)?;

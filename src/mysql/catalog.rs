@@ -13,6 +13,7 @@ use super::connection::Locks;
 use super::continuity::landmark_at;
 use super::definition::UNOPENED;
 use super::errors::NOT_READABLE;
+use super::sql::databases_for;
 use super::{Inspector, allowance};
 use crate::config::{SYSTEM_SCHEMAS, TableFilter};
 use crate::model::{Fault, Place, Position, Symptom, TableName, quote_identifier};
@@ -78,7 +79,7 @@ impl Inspector {
 
     async fn read_all(&mut self, filter: &TableFilter) -> Result<Catalog, Fault> {
         let mut catalog = Catalog::new(self.server.dialect());
-        let mut databases = self.list_databases().await?;
+        let mut databases = self.list_databases("information_schema.SCHEMATA").await?;
         let captured =
             Vec::from_iter(databases.extract_if(.., |it| self.may_capture(filter, &it.0)));
         let (listed, mut names) = (self.list_tables(&captured, Locks::Awaited).await?, Vec::new());
@@ -115,7 +116,7 @@ impl Inspector {
         filter: &TableFilter,
         place: &Place,
     ) -> Result<(), Fault> {
-        for (name, charset) in self.list_databases().await? {
+        for (name, charset) in self.list_databases(&databases_for(filter)).await? {
             if catalog.database(&name).is_some() || !self.may_capture(filter, &name) {
                 continue;
             }
@@ -177,7 +178,7 @@ impl Inspector {
         catalog: &mut Catalog,
     ) -> Result<(), Fault> {
         let dialect = *catalog.dialect();
-        for (name, charset) in self.list_databases().await? {
+        for (name, charset) in self.list_databases(&databases_for(filter)).await? {
             if folded.contains(&dialect.fold_database(&name)) && self.may_capture(filter, &name) {
                 let tables = self.tables_of_captured(&name).await?;
                 catalog.set_database(&name, &charset);
@@ -248,9 +249,10 @@ impl Inspector {
         Ok(())
     }
 
-    async fn list_databases(&mut self) -> Result<Vec<(String, String)>, Fault> {
-        let query = "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA ORDER BY 1";
-        self.connection().await?.rows(query).await
+    async fn list_databases(&mut self, from: &str) -> Result<Vec<(String, String)>, Fault> {
+        let query =
+            format!("SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM {from} ORDER BY 1");
+        self.connection().await?.rows(&query).await
     }
 
     async fn tables_of_captured(&mut self, database: &str) -> Result<Vec<TableName>, Fault> {

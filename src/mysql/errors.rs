@@ -210,7 +210,8 @@ fn server_fault(error: &ServerError, doing: Doing, login: (&str, &str)) -> Fault
     let (code, (subcode, quote)) = (error.code, read_words(error));
     let (cause, fix) = cause_and_fix(code, subcode, doing, login);
     let symptom = match (code, subcode) {
-        (1040 | 1135 | 1203, _) | (_, Some(Subcode::SessionLimit)) => Some(Symptom::NoConnection),
+        (1040 | 1135, _) => Some(Symptom::NoConnection),
+        (1203, _) | (_, Some(Subcode::SessionLimit)) => Some(Symptom::AccountFull),
         (1168 | 1814, _) => Some(Symptom::TableUnreadable),
         _ if cause != Cause::Refused => None,
         (_, Some(Subcode::GtidMode)) => Some(Symptom::GtidModeChanged),
@@ -372,11 +373,11 @@ mod tests {
 
     #[test]
     fn a_limit_is_named_and_is_no_outage() {
-        let full = Some(Symptom::NoConnection);
+        let (full, own) = (Some(Symptom::NoConnection), Some(Symptom::AccountFull));
         for (code, message, cause, symptom, setting) in [
             (1040, "", Cause::Unavailable, full, "max_connections"),
-            (1203, "", Cause::Unavailable, full, "max_user_connections"),
-            (1226, "the 'max_user_connections'", Cause::Unavailable, full, "MAX_USER_CONN"),
+            (1203, "", Cause::Unavailable, own, "max_user_connections"),
+            (1226, "the 'max_user_connections'", Cause::Unavailable, own, "MAX_USER_CONN"),
             (1226, "the 'max_questions'", Cause::Unavailable, None, "MAX_QUERIES_PER_HOUR"),
             (3024, "", Cause::Refused, None, "max_execution_time"),
             (9999, "", Cause::Refused, None, "perror 9999"),

@@ -17,7 +17,7 @@ use crate::runtime::{Destination, is_running, open_source};
 use crate::state::State;
 use crate::threads::block_on;
 
-/// For a change that is not in Kafka. After that, the lag is at most the age of the place reached.
+/// For a change that is not in Kafka. After that, the lag is not known.
 const LONGEST_SEARCH: Duration = Duration::from_secs(3);
 
 /// What MySQL could not be asked is absent.
@@ -151,10 +151,10 @@ impl RemoteStatus {
             Log::open(&server, Reading::Aside, position, SpoolSettings::of(config)).await?;
         let may_be_idle = self.running != Some(false) && self.paused_since.is_none();
         let (unstored, lag) = ages(&mut log, config, may_be_idle).await?;
-        if lag.is_zero() && !unstored.is_zero() {
-            self.lag_bytes = self.lag_bytes.and(Some(0));
+        if lag.is_none_or(|lag| lag.is_zero()) && !unstored.is_zero() {
+            self.lag_bytes = self.lag_bytes.and(lag).map(|_| 0);
         }
-        self.lag_seconds = Some(seconds(lag));
+        self.lag_seconds = lag.map(seconds);
         self.binlog_expires_in_seconds =
             server.retention().map(|retention| seconds(retention.saturating_sub(unstored)));
         Ok(())
@@ -163,11 +163,12 @@ impl RemoteStatus {
 
 /// The age of the log's first transaction, and that of the first which the pipeline should have
 /// stored by now. They differ if it is idle, since it stores its position only now and then.
+/// The second is absent if the search has ended without one, short of the log's end.
 async fn ages(
     log: &mut Log,
     config: &Pipeline,
     may_be_idle: bool,
-) -> Result<(Duration, Duration), Fault> {
+) -> Result<(Duration, Option<Duration>), Fault> {
     let (began, mut first, mut has_rows) = (Instant::now(), None, false);
     loop {
         let holds = &mut |database: &[u8], table: &[u8]| {
@@ -180,12 +181,14 @@ async fn ages(
                 let age = time_of(log.transaction().micros).elapsed().unwrap_or_default();
                 let first = *first.get_or_insert(age);
                 let is_overdue = first > POSITION_INTERVAL + POSITION_INTERVAL / 4;
-                if has_rows || !may_be_idle || is_overdue || began.elapsed() > LONGEST_SEARCH {
-                    return Ok((first, age));
+                if has_rows || !may_be_idle || is_overdue {
+                    return Ok((first, Some(age)));
+                } else if began.elapsed() > LONGEST_SEARCH {
+                    return Ok((first, None));
                 }
                 log.pass();
             }
-            LogStep::End => return Ok((first.unwrap_or_default(), Duration::ZERO)),
+            LogStep::End => return Ok((first.unwrap_or_default(), Some(Duration::ZERO))),
             LogStep::Progress | LogStep::Heartbeat => {}
         }
     }

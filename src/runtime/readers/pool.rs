@@ -83,11 +83,11 @@ impl Pool {
     /// the work to each other.
     async fn serve(&self, mut turn: Turn) -> Result<(), Fault> {
         let (shared, queue, grants) = (&self.shared, &self.queue, self.grants.get());
-        let Some(scanner) = self.connect().await? else {
+        let Some(scanner) = self.connect(&turn).await? else {
             self.readers.update(|count| count - 1);
             return Ok(());
         };
-        turn.has_connected();
+        turn.begin().await;
         self.connected.update(|count| count + 1);
         let leave = || [&self.readers, &self.connected].iter().for_each(|it| it.set(it.get() - 1));
         let mut demand = shared.server.watch_connection_demand();
@@ -121,7 +121,7 @@ impl Pool {
     }
 
     /// `None` if the work is left to the other readers.
-    async fn connect(&self) -> Result<Option<Scanner>, Fault> {
+    async fn connect(&self, turn: &Turn) -> Result<Option<Scanner>, Fault> {
         let Shared { server, metrics, spool, .. } = &self.shared;
         let open = || Scanner::open(server, spool.clone());
         let is_refused = |opened: &Result<_, Fault>| {
@@ -138,9 +138,15 @@ impl Pool {
             return Ok(None);
         }
         while is_refused(&opened) {
-            let (_waiting, had_connected) = (self.turns.wait(), self.turns.has_connected());
+            let limit = if opened.as_ref().is_err_and(|it| it.is(Symptom::AccountFull)) {
+                turn.pass();
+                &self.turns.account
+            } else {
+                self.turns.server()
+            };
+            let (_waiting, had_connected) = (limit.wait(), limit.has_connected());
             opened = server.wait_for_connection(open).await;
-            if !had_connected && !self.turns.has_connected() {
+            if !had_connected && !limit.has_connected() {
                 break;
             }
         }

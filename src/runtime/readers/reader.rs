@@ -100,7 +100,9 @@ impl Reader<'_> {
                 Outcome::Scanned
             }
             Work::View { plan, rows } => {
-                let is_usable = view::read(self.shared, &mut self.scanner, id, &plan, rows).await?;
+                let is_usable =
+                    view::read(self.shared, (&mut self.scanner, self.turn), id, &plan, rows)
+                        .await?;
                 self.tell_of_warnings(&plan);
                 return Ok(is_usable);
             }

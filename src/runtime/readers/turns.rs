@@ -1,5 +1,6 @@
 //! Has the readers of all pipelines in this process take turns with a server's connections.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,9 +16,25 @@ const MOST_READERS: u64 = 64;
 /// While others wait, a pipeline keeps its last connection for so long, and an idle one for so long.
 const TURN: Duration = Duration::from_secs(5);
 const IDLE_TURN: Duration = Duration::from_millis(100);
+/// A reader whose rows are not taken for so long counts as stalled.
+pub(super) const STALLED_AFTER: Duration = Duration::from_secs(1);
 
+/// As the readers of one account see them.
 pub(super) struct Turns {
+    server: Arc<ServerTurns>,
+    pub account: Limit,
+}
+
+struct ServerTurns {
     free: Arc<Semaphore>,
+    /// As many again, for readers that are stalled in a query which cannot be resumed.
+    stalled: Arc<Semaphore>,
+    limit: Limit,
+}
+
+/// The readers that one limit on connections concerns.
+#[derive(Default)]
+pub(super) struct Limit {
     waiting: watch::Sender<usize>,
     connected: AtomicUsize,
 }
@@ -26,37 +43,21 @@ pub(super) struct Turns {
 pub(super) struct Turn {
     turns: Arc<Turns>,
     connected_at: Option<Instant>,
-    _permit: Option<OwnedSemaphorePermit>,
+    permit: Cell<Option<OwnedSemaphorePermit>>,
+    has_stalled: Cell<bool>,
 }
 
 /// Asks the readers that are connected to make room, until it is dropped.
-pub(super) struct Waiting<'t>(&'t Turns);
+pub(super) struct Waiting<'t>(&'t Limit);
 
-impl Turns {
-    pub(super) fn of(server: &Server) -> Arc<Self> {
-        static BY_SERVER: Mutex<BTreeMap<String, Arc<Turns>>> = Mutex::new(BTreeMap::new());
-        let share = server.number(&["max_connections"]).map_or(MOST_READERS, |all| all / 3);
-        let new = || Self::new(share.clamp(1, MOST_READERS) as usize);
-        Arc::clone(BY_SERVER.lock().entry(server.endpoint.to_string()).or_insert_with(new))
-    }
-
+impl ServerTurns {
     fn new(readers: usize) -> Arc<Self> {
-        let free = Arc::new(Semaphore::new(readers));
-        Arc::new(Self { free, waiting: watch::Sender::new(0), connected: 0.into() })
+        let [free, stalled] = [(); 2].map(|()| Arc::new(Semaphore::new(readers)));
+        Arc::new(Self { free, stalled, limit: Limit::default() })
     }
+}
 
-    /// Only if nobody waits for it.
-    pub(super) fn spare(self: &Arc<Self>) -> Option<Turn> {
-        let permit = Arc::clone(&self.free).try_acquire_owned().ok();
-        permit.filter(|_| !self.is_wanted()).map(|permit| self.turn(Some(permit)))
-    }
-
-    /// First come, first served.
-    pub(super) async fn next(self: &Arc<Self>) -> Turn {
-        let _waiting = self.wait();
-        self.turn(Arc::clone(&self.free).acquire_owned().await.ok())
-    }
-
+impl Limit {
     pub(super) fn wait(&self) -> Waiting<'_> {
         self.waiting.send_modify(|count| *count += 1);
         Waiting(self)
@@ -67,37 +68,116 @@ impl Turns {
         self.connected.load(Ordering::Relaxed) > 0
     }
 
-    fn is_wanted(&self) -> bool {
-        *self.waiting.borrow() > 0
+    async fn is_reached(&self) {
+        let _ = self.waiting.subscribe().wait_for(|&count| count > 0).await;
+    }
+}
+
+impl Turns {
+    pub(super) fn of(server: &Server) -> Arc<Self> {
+        type ByAccount = (Arc<ServerTurns>, BTreeMap<String, Arc<Turns>>);
+        static BY_SERVER: Mutex<BTreeMap<String, ByAccount>> = Mutex::new(BTreeMap::new());
+        let share = server.number(&["max_connections"]).map_or(MOST_READERS, |all| all / 3);
+        let new = || (ServerTurns::new(share.clamp(1, MOST_READERS) as usize), BTreeMap::new());
+        let mut by_server = BY_SERVER.lock();
+        let (shared, accounts) = by_server.entry(server.endpoint.to_string()).or_insert_with(new);
+        let account = accounts.entry(server.endpoint.settings.user.clone());
+        Arc::clone(account.or_insert_with(|| Self::new(shared)))
     }
 
-    fn turn(self: &Arc<Self>, _permit: Option<OwnedSemaphorePermit>) -> Turn {
-        Turn { turns: Arc::clone(self), connected_at: None, _permit }
+    fn new(server: &Arc<ServerTurns>) -> Arc<Self> {
+        Arc::new(Self { server: Arc::clone(server), account: Limit::default() })
+    }
+
+    pub(super) fn server(&self) -> &Limit {
+        &self.server.limit
+    }
+
+    /// Only if nobody waits for it.
+    pub(super) fn spare(self: &Arc<Self>) -> Option<Turn> {
+        let permit = Arc::clone(&self.server.free).try_acquire_owned().ok();
+        permit.filter(|_| !self.is_wanted()).map(|permit| self.turn(Some(permit)))
+    }
+
+    /// First come, first served.
+    pub(super) async fn next(self: &Arc<Self>) -> Turn {
+        self.turn(self.permit().await)
+    }
+
+    async fn permit(&self) -> Option<OwnedSemaphorePermit> {
+        let free = || Arc::clone(&self.server.free);
+        if let Ok(permit) = free().try_acquire_owned() {
+            return Some(permit);
+        }
+        let _waiting = self.server().wait();
+        free().acquire_owned().await.ok()
+    }
+
+    fn limits(&self) -> [&Limit; 2] {
+        [self.server(), &self.account]
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.limits().iter().any(|limit| *limit.waiting.borrow() > 0)
+    }
+
+    fn turn(self: &Arc<Self>, permit: Option<OwnedSemaphorePermit>) -> Turn {
+        let (turns, permit) = (Arc::clone(self), Cell::new(permit));
+        Turn { turns, connected_at: None, permit, has_stalled: Cell::new(false) }
     }
 }
 
 impl Turn {
-    pub(super) fn has_connected(&mut self) {
-        self.turns.connected.fetch_add(1, Ordering::Relaxed);
+    /// Lets other accounts have it, until [`Self::begin`].
+    pub(super) fn pass(&self) {
+        self.permit.take();
+    }
+
+    /// To be called once the reader has a connection.
+    pub(super) async fn begin(&mut self) {
+        for limit in self.turns.limits() {
+            limit.connected.fetch_add(1, Ordering::Relaxed);
+        }
         self.connected_at = Some(Instant::now());
+        if self.permit.get_mut().is_none() {
+            self.permit.set(self.turns.permit().await);
+            self.connected_at = Some(Instant::now());
+        }
+    }
+
+    /// Waits for the pipeline in the middle of a query. After `patience`, another reader gets the turn.
+    pub(super) async fn wait_for<F: Future>(&self, pipeline: F, patience: Duration) -> F::Output {
+        let make_room = async {
+            if !self.has_stalled.get() {
+                tokio::time::sleep(patience).await;
+                self.permit.set(Arc::clone(&self.turns.server.stalled).acquire_owned().await.ok());
+                self.has_stalled.set(true);
+            }
+            std::future::pending().await
+        };
+        tokio::select! { biased; outcome = pipeline => outcome, never = make_room => never }
     }
 
     /// For a reader that has work. `is_last` says that its pipeline has no other.
     pub(super) fn is_over(&self, is_last: bool) -> bool {
-        self.turns.is_wanted()
-            && (!is_last || self.connected_at.is_some_and(|at| at.elapsed() > TURN))
+        self.has_stalled.get()
+            || self.turns.is_wanted()
+                && (!is_last || self.connected_at.is_some_and(|at| at.elapsed() > TURN))
     }
 
     /// Resolves when the turn of a reader without work is over.
     pub(super) async fn ends(&self) {
         tokio::time::sleep(IDLE_TURN).await;
-        let _ = self.turns.waiting.subscribe().wait_for(|&count| count > 0).await;
+        let [server, account] = self.turns.limits();
+        tokio::select! { () = server.is_reached() => {}, () = account.is_reached() => {} }
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.turns.connected.fetch_sub(usize::from(self.connected_at.is_some()), Ordering::Relaxed);
+        for limit in self.turns.limits() {
+            limit.connected.fetch_sub(usize::from(self.connected_at.is_some()), Ordering::Relaxed);
+        }
     }
 }
 
@@ -115,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_further_reader_makes_room_for_the_pipeline_that_has_waited_longest() {
-        let turns = Turns::new(2);
+        let turns = Turns::new(&ServerTurns::new(2));
         let [last, further] = [(); 2].map(|()| turns.spare().unwrap());
         assert!(turns.spare().is_none() && !further.is_over(false));
         let [mut early, mut late] = [(); 2].map(|()| Box::pin(turns.next()));
@@ -126,5 +206,29 @@ mod tests {
         let _next = early.now_or_never().unwrap();
         drop(late);
         assert!(!last.is_over(false));
+    }
+
+    #[test]
+    fn an_account_at_its_limit_asks_only_its_own_readers_for_room() {
+        let server = ServerTurns::new(3);
+        let [full, other] = [(); 2].map(|()| Turns::new(&server));
+        let [own, mut refused, others] = [&full, &full, &other].map(|it| it.spare().unwrap());
+        refused.pass();
+        let _waiting = full.account.wait();
+        assert!(own.is_over(false) && !others.is_over(false));
+        let further = other.spare().unwrap();
+        let mut begin = Box::pin(refused.begin());
+        assert!((&mut begin).now_or_never().is_none() && further.is_over(false));
+        drop(further);
+        assert!(begin.now_or_never().is_some() && !other.account.has_connected());
+    }
+
+    #[tokio::test]
+    async fn a_stalled_reader_gives_its_turn_to_another_and_leaves_after_its_query() {
+        let turns = Turns::new(&ServerTurns::new(1));
+        let stalled = turns.next().await;
+        let next = stalled.wait_for(turns.next(), Duration::ZERO);
+        let next = tokio::time::timeout(Duration::from_secs(60), next).await.unwrap();
+        assert!(stalled.is_over(true) && !next.is_over(true) && turns.spare().is_none());
     }
 }

@@ -7,12 +7,21 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::rows::{encode, fill_from_held, hold, selects};
 use super::shared::{FromReader, Shared, View, encoders};
+use super::turns::{STALLED_AFTER, Turn};
 use crate::engine::read::{CHUNK_BYTES, Chunk, Outcome, ReadPlan};
 use crate::model::{Fault, Place, Position, Symptom};
 use crate::mysql::{Rows, Scanner, SelectedRows};
 use crate::threads::on_pool;
 
-type Pieces = mpsc::Sender<Result<Option<Chunk>, Fault>>;
+struct Pieces<'t>(mpsc::Sender<Result<Option<Chunk>, Fault>>, &'t Turn);
+
+impl Pieces<'_> {
+    /// Says whether it is wanted.
+    async fn send(&self, piece: Result<Option<Chunk>, Fault>) -> bool {
+        self.1.wait_for(self.0.send(piece), STALLED_AFTER).await.is_ok()
+    }
+}
+
 /// With whether more may follow, or the fault that does.
 type Taken = (SelectedRows, Result<bool, Fault>);
 
@@ -22,7 +31,7 @@ type Taken = (SelectedRows, Result<bool, Fault>);
 /// of the query itself, and a second connection looks where the log ends meanwhile.
 pub(super) async fn read(
     shared: &Shared,
-    scanner: &mut Scanner,
+    (scanner, turn): (&mut Scanner, &Turn),
     id: u64,
     plan: &Arc<ReadPlan>,
     limit: usize,
@@ -30,6 +39,7 @@ pub(super) async fn read(
     let (table, has_views) = (&plan.table, plan.table.can_roll_back());
     let query = plan.select_all();
     let (sender, pieces) = mpsc::channel(1);
+    let sender = Pieces(sender, turn);
     let (accept, accepted) = oneshot::channel();
     let report = |from, end| {
         shared.send(FromReader::View(id, View { read: Some(accept), pieces }));
@@ -60,7 +70,7 @@ pub(super) async fn read(
             Some(place) => report(place.clone(), Position { place, gtids: None, ..end }),
             None => report(from, end),
         }
-        if accepted.await.is_err() {
+        if turn.wait_for(accepted, STALLED_AFTER).await.is_err() {
             return Ok(scanner.close_view().await.is_ok());
         }
         (scanner.select(&query, selects(plan)).await, None)
@@ -81,18 +91,18 @@ pub(super) async fn read(
                 let filled;
                 (filled, held) = on_pool(fill)?.await?;
                 let (piece, cut) = filled?;
-                if sender.send(Ok(Some(piece))).await.is_err() || cut.is_none() {
+                if !sender.send(Ok(Some(piece))).await || cut.is_none() {
                     return Ok(None);
                 }
             }
         };
         let sent = send_all.await;
-        let _ = sender.send(sent).await;
+        sender.send(sent).await;
         return Ok(true);
     };
     let sent = async { send_pieces((plan, &place), (rows?, first), limit, &sender).await }.await;
     let is_usable = sent == Ok(true) && scanner.close_view().await.is_ok();
-    let _ = sender.send(sent.map(|_| None)).await;
+    sender.send(sent.map(|_| None)).await;
     Ok(is_usable)
 }
 
@@ -101,7 +111,7 @@ async fn send_pieces(
     (plan, place): (&Arc<ReadPlan>, &Place),
     (mut rows, mut first): (Rows<'_>, Option<Taken>),
     limit: usize,
-    sender: &Pieces,
+    sender: &Pieces<'_>,
 ) -> Result<bool, Fault> {
     let begin = |taken: Taken, from: usize| {
         let (plan, place) = (Arc::clone(plan), place.clone());
@@ -130,7 +140,7 @@ async fn send_pieces(
         } else {
             taken.1?;
         }
-        if sender.send(Ok(Some(piece))).await.is_err() {
+        if !sender.send(Ok(Some(piece))).await {
             return Ok(false);
         }
     }

@@ -61,8 +61,6 @@ fn status_follows_a_pipeline_from_before_its_first_run_to_after_its_last() {
 fn status_finds_no_lag_at_the_end_and_does_not_guess_under_a_shared_server_id() {
     let mut fleet = Fleet::on(&Mysql::private("mysql-5.7", &[]), &Kafka::shared(), 2);
     fleet.set("mysql.server_id", 77);
-    // So that each has a connection of its own.
-    fleet.set("mysql.timeout", "3{{ iteration }}s");
     let _running = fleet.spawn(&[]);
     fleet.assert_exact();
     wait_until("both to be caught up", || {
@@ -148,6 +146,16 @@ fn an_idle_pipeline_stores_its_position_rarely_and_shows_no_lag() {
     mysql.sql("FLUSH BINARY LOGS");
     wait_until("the new file", || status(&pipeline)["position"]["file"] == mysql.position().file);
     running.signal(libc::SIGSTOP);
+
+    // It cannot tell in time that none of these is the pipeline's.
+    pipeline.sql(&"INSERT INTO other SELECT seq FROM seq_1_to_5000;".repeat(20));
+    let link = Proxy::to(mysql.port());
+    link.throttle(100_000);
+    pipeline.set("mysql.port", i64::from(link.port()));
+    let seen = status(&pipeline);
+    assert!(seen["lag_seconds"].is_null() && seen["lag_bytes"].is_null(), "{seen}");
+    pipeline.set("mysql.port", i64::from(mysql.port()));
+
     pipeline.sql("INSERT INTO other VALUES (1); INSERT INTO t VALUES (2)");
     wait_until("the row to show as lag", || status(&pipeline)["lag_seconds"].as_f64() > Some(0.0));
     running.kill();

@@ -1,6 +1,11 @@
 //! Pipelines of one database each, and what happens in another's.
 
-use crate::support::{Kafka, Mysql, Outcome, Pipeline, assert_none, binwake};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use memchr::memmem;
+
+use crate::support::{Kafka, Mysql, Outcome, Pipeline, assert_none, binwake, packet_relay};
 
 const COLUMNS: &str = "(id INT PRIMARY KEY, n INT)";
 
@@ -51,6 +56,25 @@ fn a_pipeline_keeps_another_tenants_tables_only_once_it_needs_them() {
     assert_eq!(ours.outlines("copied")[0], r#"c {"id":1}"#);
     let state = state();
     assert!(state.contains(&format!(r#""{theirs}""#)) && !state.contains("unneeded"), "{state}");
+}
+
+/// It is the same look that a running pipeline takes once a minute.
+#[test]
+fn a_look_at_the_live_tables_has_no_other_database_listed() {
+    let other = Pipeline::new("DO 0");
+    let ours = tenant(&other.mysql);
+    ours.catch_up();
+    let listed = Arc::new([0, 0].map(AtomicUsize::new));
+    let (counts, names) = (Arc::clone(&listed), [ours.database.clone(), other.database.clone()]);
+    let port = packet_relay(ours.mysql.port(), move |packet| {
+        for (count, name) in counts.iter().zip(&names) {
+            let is_row = memmem::find(packet, name.as_bytes()) == Some(1);
+            count.fetch_add(is_row.into(), Ordering::Relaxed);
+        }
+        None
+    });
+    ours.with("mysql.port", i64::from(port)).with("mysql.ssl_mode", "disabled").catch_up();
+    assert_eq!(listed.each_ref().map(|it| it.load(Ordering::Relaxed) > 0), [true, false]);
 }
 
 /// MariaDB does not log which databases a statement has opened.
