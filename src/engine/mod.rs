@@ -41,6 +41,7 @@ mod plans;
 mod prepared;
 mod publisher;
 mod publishing;
+mod reaches;
 pub(crate) mod read;
 mod read_ahead;
 mod related;

@@ -3,11 +3,6 @@
 //! Triggers, views and stored functions can take such a write anywhere, and the account may not see
 //! them. So it counts as a write to every table that cannot be ruled out.
 
-use std::hash::Hash;
-
-use foldhash::HashMap;
-
-use super::action::SourceQuestion;
 use super::faults::skippable;
 use super::plans::Plans;
 use super::publishing::Publishing;
@@ -16,8 +11,6 @@ use crate::config::SYSTEM_SCHEMAS;
 use crate::model::{Fault, Place, RepairCause, TableName, Unlogged, Warning};
 
 const LOG_ROWS: &str = "set binlog_format = ROW in the session that wrote it";
-/// Every pipeline sees the statements of all databases.
-const MOST_REMEMBERED: usize = 256;
 
 /// None of its tables is a temporary one.
 #[derive(Default)]
@@ -32,13 +25,6 @@ pub(super) struct Write {
     pub databases: Option<Vec<String>>,
     /// It was rolled back, as far as its tables can be.
     pub is_undone: bool,
-}
-
-/// What the server has said of where statements lead, since the last DDL or grant.
-#[derive(Default)]
-pub(super) struct Reaches {
-    lacks_triggers: HashMap<TableName, bool>,
-    by_qualifiers: HashMap<Vec<String>, Option<Vec<String>>>,
 }
 
 /// How far a write can have got, apart from its cascades.
@@ -62,7 +48,10 @@ impl Write {
         let reach = match (self.is_confined(place, plans).await?, logged) {
             (true, _) => Reach::Targets,
             (false, Some(logged)) => logged,
-            (false, None) => self.asked_reach(place, plans).await?,
+            (false, None) => {
+                let asked = plans.reaches.databases(plans.cx, self.qualifiers.clone(), place);
+                asked.await?.map_or(Reach::Any, Reach::Databases)
+            }
         };
         let (reached, is_any) = (self.reached(&reach, plans), matches!(reach, Reach::Any));
         if is_any && !self.is_undone {
@@ -109,20 +98,11 @@ impl Write {
         let unknown = Vec::from_iter(sources.iter().filter(|name| plans.known(name).is_none()));
         for name in self.targets.iter().chain(unknown).filter(|name| !is_in_system_schema(name)) {
             let name = plans.known(name).map_or(name, |table| &table.name).clone();
-            let asked = |reply| SourceQuestion::LacksTriggers(name.clone(), place.clone(), reply);
-            let (cx, known) = (plans.cx, &mut plans.reaches.lacks_triggers);
-            if !remembered(known, &name, cx.source(asked)).await? {
+            if !plans.reaches.lacks_triggers(plans.cx, name, place).await? {
                 return Ok(false);
             }
         }
         Ok(true)
-    }
-
-    async fn asked_reach(&self, place: &Place, plans: &mut Plans<'_>) -> Result<Reach, Fault> {
-        let asked = |reply| SourceQuestion::Reach(self.qualifiers.clone(), place.clone(), reply);
-        let (cx, known) = (plans.cx, &mut plans.reaches.by_qualifiers);
-        let databases = remembered(known, &self.qualifiers, cx.source(asked)).await?;
-        Ok(databases.map_or(Reach::Any, Reach::Databases))
     }
 
     fn warn(&self, reach: &Reach, plans: &Plans<'_>) {
@@ -163,19 +143,6 @@ pub(super) fn mark_filled(table: &TableName, snapshots: &mut Snapshots<'_>, plan
     if plans.is_captured(table) {
         write.warn(&Reach::Targets, plans);
     }
-}
-
-async fn remembered<Q: Clone + Eq + Hash, A: Clone>(
-    known: &mut HashMap<Q, A>,
-    question: &Q,
-    ask: impl Future<Output = Result<A, Fault>>,
-) -> Result<A, Fault> {
-    if let Some(answer) = known.get(question) {
-        return Ok(answer.clone());
-    } else if known.len() >= MOST_REMEMBERED {
-        known.clear();
-    }
-    ask.await.inspect(|answer| _ = known.insert(question.clone(), answer.clone()))
 }
 
 fn is_in_system_schema(name: &TableName) -> bool {

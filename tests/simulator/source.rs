@@ -153,6 +153,12 @@ impl Source {
             SourceQuestion::Reach(.., reply) => reply.with(self.ask(|_| None).await),
             // It is the only pipeline of its process.
             SourceQuestion::Allowance(_, reply) => reply.with(Ok((Default::default(), usize::MAX))),
+            SourceQuestion::ChangesAfter(name, place, reply) => {
+                let changes = |mysql: &MySql| {
+                    mysql.is_redefined_from(&name, mysql.server.entries_before(&place) + 1)
+                };
+                reply.with(self.ask(changes).await)
+            }
             SourceQuestion::Exists(name, reply) => {
                 reply.with(self.ask(|mysql| Some(mysql.table(&name).is_some())).await)
             }
