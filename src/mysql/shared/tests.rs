@@ -168,7 +168,7 @@ impl Reader {
         let bare = logged.is_ddl.then(|| narrow(&whole, vec![], &spool(1 << 20)).unwrap().into());
         let mut sets = all.table_sets(*id);
         // A subscriber may join while the transaction is split.
-        sets.retain(|_| self.next % 5 != 0);
+        sets.retain(|_| !self.next.is_multiple_of(5));
         let parts = sets.iter().cloned().zip(split(&whole, &sets, &spool(1 << 20)).unwrap());
         let (parts, has_statement) = (parts.collect(), logged.is_ddl);
         cursor.pass(&whole);
