@@ -65,10 +65,12 @@ fn compare(name: &str, rows: u64, [usual, one, two]: [Vec<Pipeline>; TURNS], sin
     let serial = 1.0 - times[0] / all;
     println!(
         "\nTwo threads discard {:.2} times the rows/s of one. The serial share is {:.1}%, from \
-         which Amdahl's law estimates {:.1} times one core's rate for {CORES} cores.\n",
+         which Amdahl's law estimates {:.1} times one core's rate for {CORES} cores. Reading and \
+         sending overlap, and the busier of them alone would allow {:.1} times.\n",
         one.seconds / two.seconds,
         serial * 100.0,
-        speed_up(serial)
+        speed_up(serial),
+        CORES.min(all / times[1].max(times[2]))
     );
     serial
 }
