@@ -23,7 +23,7 @@ const MOST_AWAITED: usize = 4;
 
 pub(crate) struct Feed {
     source: Source,
-    /// Absent for a side reader, and for a pipeline that is to register under its own id.
+    /// Absent for a side reader.
     sharing: Option<Sharing>,
 }
 
@@ -57,17 +57,16 @@ impl Feed {
         (from, patience): (Position, u32),
         awaited: Option<Place>,
     ) -> Result<Self, Fault> {
-        let Some(Peer { peers, shares_reader: true }) = peer else {
-            let reading =
-                peer.map_or(Reading::Aside, |_| Reading::AsReplica(config.identity.clone()));
-            let mut log = Log::open(server, reading, from, SpoolSettings::of(config)).await?;
+        let Some(Peer(peers)) = peer else {
+            let mut log =
+                Log::open(server, Reading::Aside, from, SpoolSettings::of(config)).await?;
             log.multiply_patience(patience);
             return Ok(Self { source: Source::Own(log.into()), sharing: None });
         };
         let (peers, server, identity) =
             (Arc::clone(peers), server.clone(), config.identity.clone());
         let reopening = Rc::new(Reopening { peers, server, identity, patience });
-        let source = if reopening.peers.sharers.load(Ordering::Relaxed) > 1 {
+        let source = if reopening.peers.are_several() {
             let subscriber = reopening.subscriber(from, Some(Instant::now()))?;
             reopening.peers.log_of(&reopening.server)?.locks.await_holding(&config.identity).await;
             Source::Shared(subscriber)

@@ -44,17 +44,12 @@ struct Peers {
     /// One for each server that the hosts have led to.
     logs: WeakSet<SharedLog>,
     attempts: AtomicUsize,
-    /// How many of the attempts may share a reader, and how many of those have come as far as the log.
-    sharers: AtomicUsize,
+    /// How many of the attempts have come as far as the log.
     feeds: AtomicUsize,
 }
 
 /// One attempt's place among those that it can share with.
-pub(crate) struct Peer {
-    peers: Arc<Peers>,
-    /// Whoever sets a `server_id` expects to find it at the server.
-    shares_reader: bool,
-}
+pub(crate) struct Peer(Arc<Peers>);
 
 impl Peer {
     pub(crate) fn of(config: &Pipeline) -> Self {
@@ -68,25 +63,22 @@ impl Peer {
         let spool = SpoolSettings::of(config);
         let is_alike = |it: &Peers| it.settings == settings && it.spool == spool;
         let Ok(peers) = ALL.find_or_make::<Infallible>(is_alike, || {
-            let (pool, attempts, sharers, feeds) = Default::default();
+            let (pool, attempts, feeds) = Default::default();
             let (settings, spool, logs) = (settings.clone(), spool.clone(), WeakSet::new());
-            Ok(Arc::new(Peers { settings, spool, pool, logs, attempts, sharers, feeds }))
+            Ok(Arc::new(Peers { settings, spool, pool, logs, attempts, feeds }))
         });
         peers.attempts.fetch_add(1, Ordering::Relaxed);
-        let shares_reader = config.mysql.server_id_source == ServerIdSource::Derived;
-        peers.sharers.fetch_add(shares_reader.into(), Ordering::Relaxed);
-        Self { peers, shares_reader }
+        Self(peers)
     }
 
     pub(crate) fn borrower(&self) -> Borrower {
-        Borrower::new(Arc::clone(&self.peers))
+        Borrower::new(Arc::clone(&self.0))
     }
 }
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        self.peers.attempts.fetch_sub(1, Ordering::Relaxed);
-        self.peers.sharers.fetch_sub(self.shares_reader.into(), Ordering::Relaxed);
+        self.0.attempts.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

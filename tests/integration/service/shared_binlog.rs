@@ -1,9 +1,7 @@
 //! Pipelines of one process on one binlog connection.
 
 use crate::history::wait_for_replica;
-use crate::support::{
-    Fleet, Kafka, Mysql, Outcome, Pipeline, Proxy, Worker, unique, wait_for, wait_until,
-};
+use crate::support::{Fleet, Kafka, Mysql, Outcome, Proxy, Worker, unique, wait_for, wait_until};
 
 /// The sessions on which the server sends this user its binlog.
 fn readers(fleet: &Fleet, user: &str) -> Vec<String> {
@@ -27,8 +25,9 @@ fn share_stall_and_leave(kind: &str, list_replicas: &str) {
     let password = fleet.mysql.account().1.to_owned();
     fleet
         .sql(&format!("CREATE USER {user} IDENTIFIED BY '{password}'; GRANT ALL ON *.* TO {user}"));
+    let id = fastrand::i64(1 << 20..1 << 30) / 10;
     fleet.set("mysql.user", user.as_str());
-    fleet.set("mysql.server_id", "");
+    fleet.set("mysql.server_id", format!("{id}{{{{ iteration }}}}"));
     fleet.set("kafka.buffer", "4MiB");
     let mut worker = Worker::spawn(&mut fleet.command("run", &[]));
     fleet.settled_on(&[&worker]);
@@ -80,17 +79,15 @@ fn share_stall_and_leave(kind: &str, list_replicas: &str) {
         worker.signal(libc::SIGHUP);
         wait_until("the reload", || worker.in_state("streaming") == iterations);
     };
-    let identities = Outcome::of(&mut fleet.command("identity", &[])).json_lines();
-    let name = identities[2]["replica_name"].as_str().unwrap();
     keep(&mut fleet, &mut worker, vec!["2"]);
     wait_until("the last one to register by itself", || {
-        fleet.mysql.rows(list_replicas).iter().any(|row| row[1] == name)
+        fleet.mysql.rows(list_replicas).iter().any(|row| row[0] == format!("{id}2"))
     });
     fleet.set("pipeline.for_each", vec!["0", "1", "2"]);
     wait_until("its lock to be freed", || shows_running(&fleet, "0") == Some(false));
     keep(&mut fleet, &mut worker, vec!["0", "1", "2"]);
     wait_until("the last one to share again", || {
-        fleet.mysql.rows(list_replicas).iter().all(|row| row[1] != name)
+        fleet.mysql.rows(list_replicas).iter().all(|row| row[0] != format!("{id}2"))
     });
     await_one_reader(&fleet, &user);
     fleet.assert_exact();
@@ -115,17 +112,6 @@ fn on_mysql_pipelines_share_one_reader_while_some_stall_or_leave() {
 #[test]
 fn on_mariadb_pipelines_share_one_reader_while_some_stall_or_leave() {
     share_stall_and_leave("mariadb", "SHOW SLAVE HOSTS");
-}
-
-#[test]
-fn a_pipeline_with_a_server_id_registers_under_it_beside_others() {
-    let (fleet, id) = (Fleet::new(2), fastrand::i64(1 << 20..1 << 31));
-    let own = Pipeline::new("CREATE TABLE t (id INT PRIMARY KEY)").with("mysql.server_id", id);
-    let worker = Worker::spawn(&mut fleet.command("run", &[&own.path()]));
-    wait_until("all to stream", || worker.in_state("streaming").len() == 3);
-    own.sql("INSERT INTO t VALUES (1)");
-    own.kafka.wait_for_records(&own.topic("t"), 1);
-    assert!(own.mysql.rows("SHOW REPLICAS").iter().any(|row| row[0] == id.to_string()));
 }
 
 #[test]
