@@ -212,9 +212,8 @@ pub(crate) enum SourceQuestion {
     /// The databases that the statement at the place can have written, given the names that it may
     /// use for databases. `None` is any.
     Reach(Vec<String>, Place, Reply<Option<Vec<String>>>),
-    /// Those of the databases that the process's pipelines capture, and how many tables each
-    /// pipeline may keep of databases that it does not.
-    Allowance(BTreeSet<String>, Reply<(BTreeSet<String>, usize)>),
+    /// How many tables the pipeline may keep of databases that it does not capture.
+    Allowance(Reply<usize>),
     /// `None` if the server does not tell.
     Exists(TableName, Reply<Option<bool>>),
     /// Those of the tables that are seen to have a row. It waits for no connection.

@@ -19,7 +19,7 @@ use super::retry::History;
 use super::settings::Ended;
 use super::snapshot::{Snapshots, StoredAgenda};
 use super::stream::Stream;
-use super::{columns, lost_topics, other_databases};
+use super::{columns, lost_topics};
 use crate::config::{ExistingRows, Pipeline};
 use crate::hiding::unseal_ranges;
 use crate::model::{
@@ -89,7 +89,6 @@ async fn start<'a>(cx: &'a Context, history: &mut History) -> Result<Stream<'a>,
 
     let mut plans = Plans::new(cx, server, catalog, state.hiding());
     plans.review()?;
-    other_databases::review(&mut plans).await?;
     let requests = columns::review(&mut plans, &state.progress(), &mut definitions).await?;
     state.requests.extend(requests);
     if state.may_be_lost() && gap.is_none() {

@@ -2,9 +2,9 @@
 //!
 //! It needs those whose cascades reach one of its own, and those that share rows with one. Any other
 //! matters only if it is renamed or copied into the selection, or becomes a parent. Such tables are
-//! kept within an allowance, but not those of other pipelines: each tenant's migration would be
-//! stored by all tenants. One that is missing is looked up when it comes to matter. If later DDL
-//! has changed it by then, it is unknown, and repairs stand in for its rows and its cascades.
+//! kept within an allowance, or else each tenant's migration would be stored by all tenants. One that
+//! is missing is looked up when it comes to matter. If later DDL has changed it by then, it is
+//! unknown, and repairs stand in for its rows and its cascades.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::action::SourceQuestion as Ask;
 use super::adoption::adopt;
 use super::plans::Plans;
 use super::snapshot::{Snapshots, can_be_repaired};
-use crate::model::{Fault, Place, Table, TableName};
+use crate::model::{Fault, Place, RepairCause, Table, TableName};
 use crate::schema::{Ddl, Effect, Entry};
 
 /// To be called before the catalog takes in the statement at `place`.
@@ -57,48 +57,40 @@ pub(super) async fn follow(
         if !(has_needed_parts || is_needed(&name, plans)) || !visited.insert(name.clone()) {
             continue;
         }
-        if plans.known(&name).is_none()
-            && (has_moved || is_foreign(&name, plans))
-            && !keeps_all(plans)
-            && let Some(table) = look_up(&name, place, plans).await?
-        {
-            adopt(plans, snapshots, &table);
+        let is_missing = plans.known(&name).is_none() && (has_moved || is_foreign(&name, plans));
+        if is_missing && !keeps_all(plans) {
+            match look_up(&name, place, plans).await? {
+                Some(table) => _ = adopt(plans, snapshots, &table),
+                // It may be gone by now, and then nothing else tells of the cascades through it.
+                None if is_changed_after(&name, place, plans).await? => {
+                    snapshots.mark_descendants(&name, RepairCause::Definition, plans)
+                }
+                None => {}
+            }
         }
         let parents = plans.known(&name).into_iter().flat_map(|table| table.cascading_parents());
         left.extend(parents.map(|parent| (parent.clone(), false)));
     }
     tables.extend(ddl.copy().map(|(_, original)| original.clone()));
-    forget(tables, databases, true, plans).await
+    forget_without_room(tables, databases, plans).await
 }
 
-/// For a start: the catalog may have what has become another pipeline's.
-pub(super) async fn review(plans: &mut Plans<'_>) -> Result<(), Fault> {
-    let tables = Vec::from_iter(plans.catalog.tables().map(|(name, _)| name.clone()));
-    let databases = Vec::from_iter(plans.catalog.databases().map(|(name, _)| name.to_owned()));
-    forget(tables, databases, false, plans).await
-}
-
-/// Removes those that other pipelines capture. Those that `are_new` also need room.
-async fn forget(
+async fn forget_without_room(
     mut tables: Vec<TableName>,
     mut databases: Vec<String>,
-    are_new: bool,
     plans: &mut Plans<'_>,
 ) -> Result<(), Fault> {
     tables.retain(|name| plans.catalog.get(name).is_some() && !is_needed(name, plans));
     databases.retain(|name| plans.catalog.database(name).is_some() && !plans.may_capture_in(name));
-    let all = BTreeSet::from_iter(tables.iter().map(|it| &it.database).chain(&databases).cloned());
-    if all.is_empty() {
+    if tables.is_empty() && databases.is_empty() {
         return Ok(());
     }
-    let (of_others, allowance) = plans.cx.source(|it| Ask::Allowance(all.clone(), it)).await?;
-    let is_full = are_new && plans.catalog.size() > allowance && foreign_count(plans) > allowance;
-    let unkept = if is_full { all } else { of_others };
-    if !unkept.is_empty() && !keeps_all(plans) {
-        tables.retain(|name| unkept.contains(&name.database));
+    let allowance = plans.cx.source(Ask::Allowance).await?;
+    if plans.catalog.size() > allowance && foreign_count(plans) > allowance && !keeps_all(plans) {
         tables.iter().for_each(|name| drop(plans.catalog.remove(name)));
         // The catalog holds no database of which it lacks a table.
-        unkept.iter().for_each(|name| plans.catalog.remove_database(name));
+        let lacking = tables.iter().map(|name| &name.database).chain(&databases);
+        lacking.for_each(|name| plans.catalog.remove_database(name));
     }
     Ok(())
 }
@@ -140,9 +132,17 @@ async fn look_up(
     let live = cx.source(|it| Ask::LiveTables(vec![name.clone()], Duration::ZERO, it)).await?;
     let Some(Some(Entry::Known(table))) = live.into_iter().next() else { return Ok(None) };
     for name in [name].into_iter().chain(table.foreign_keys.iter().map(|key| &key.parent)) {
-        if cx.source(|reply| Ask::ChangesAfter(name.clone(), place.clone(), reply)).await? {
+        if is_changed_after(name, place, plans).await? {
             return Ok(None);
         }
     }
     Ok(Some(table))
+}
+
+async fn is_changed_after(
+    name: &TableName,
+    place: &Place,
+    plans: &Plans<'_>,
+) -> Result<bool, Fault> {
+    plans.cx.source(|reply| Ask::ChangesAfter(name.clone(), place.clone(), reply)).await
 }

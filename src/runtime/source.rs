@@ -109,9 +109,7 @@ impl<'a> MysqlSource<'a> {
                 let ask = Box::pin(self.inspector().reach(&names, &place));
                 reply.with(answers.reach.get_or_ask((&names, &place), ask).await)
             }
-            Allowance(databases, reply) => {
-                reply.with(Ok((mysql.server.captured_among(databases), allowance())))
-            }
+            Allowance(reply) => reply.with(Ok(allowance())),
             WithRows(names, reply) => reply.with(mysql.with_rows(names).await),
             WrittenFrom(place, reply) => reply.with(mysql.written_from(&place).await),
             Exists(name, reply) => reply.with(mysql.exists(&name).await),

@@ -79,7 +79,6 @@ impl Service {
             self.pipelines
                 .insert(config.identity.clone(), Supervised::new(config, self.members.is_some()));
         }
-        self.share_catalogs();
         self.show();
         Ok(())
     }
@@ -155,12 +154,8 @@ impl Service {
         is_queueing
     }
 
-    fn share_catalogs(&self) {
-        let wanted = self.pipelines.values().filter(|it| !it.is_removed);
-        share_catalogs_among(&Vec::from_iter(wanted.map(|it| &it.config)));
-    }
-
     fn show(&self) {
+        share_catalogs_among(self.pipelines.len());
         self.status.show(self.pipelines.values().map(Supervised::facts).collect());
     }
 
@@ -280,7 +275,6 @@ impl Service {
         self.pipelines.extend(
             wanted.into_iter().map(|(id, config)| (id, Supervised::new(config, is_shared))),
         );
-        self.share_catalogs();
         self.status.show_refused(reloaded.refused.into_keys().collect());
         self.show();
         tracing::info!(

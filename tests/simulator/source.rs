@@ -152,7 +152,7 @@ impl Source {
             }
             SourceQuestion::Reach(.., reply) => reply.with(self.ask(|_| None).await),
             // It is the only pipeline of its process.
-            SourceQuestion::Allowance(_, reply) => reply.with(Ok((Default::default(), usize::MAX))),
+            SourceQuestion::Allowance(reply) => reply.with(Ok(usize::MAX)),
             SourceQuestion::ChangesAfter(name, place, reply) => {
                 let changes = |mysql: &MySql| {
                     mysql.is_redefined_from(&name, mysql.server.entries_before(&place) + 1)

@@ -19,11 +19,14 @@ fn catch_up_together(one: &Pipeline, other: &Pipeline) -> Outcome {
 }
 
 #[test]
-fn a_pipeline_keeps_another_tenants_tables_only_once_it_needs_them() {
-    let other = tenant(&Mysql::shared());
+fn a_pipeline_without_room_keeps_another_tenants_tables_only_once_it_needs_them() {
+    let other = tenant(&Mysql::private("mariadb", &[]));
     let (ours, theirs) = (tenant(&other.mysql), &other.database);
     let state = || Outcome::of(&mut binwake(&["state", "export", &ours.path()])).succeeds().stdout;
     catch_up_together(&ours, &other);
+    other.sql("CREATE TABLE roomy LIKE t");
+    // Each of two pipelines has room for so many.
+    other.sql(&String::from_iter((0..5000).map(|it| format!("CREATE DATABASE filler{it};"))));
     let child_of = |parent: &str| {
         format!("(id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES {parent} (id) ON DELETE CASCADE)")
     };
@@ -36,7 +39,8 @@ fn a_pipeline_keeps_another_tenants_tables_only_once_it_needs_them() {
         child_of("t")
     ));
     catch_up_together(&ours, &other);
-    assert!(!state().contains(theirs));
+    let kept = state();
+    assert!(kept.contains("roomy") && !kept.contains("template") && !kept.contains("middle"));
 
     ours.sql(&format!(
         "CREATE TABLE copied LIKE {theirs}.template; INSERT INTO copied VALUES (1, 1);
@@ -55,7 +59,19 @@ fn a_pipeline_keeps_another_tenants_tables_only_once_it_needs_them() {
     assert_none(&ours.end_differences(&ours.tables()));
     assert_eq!(ours.outlines("copied")[0], r#"c {"id":1}"#);
     let state = state();
-    assert!(state.contains(&format!(r#""{theirs}""#)) && !state.contains("unneeded"), "{state}");
+    assert!(state.contains("middle") && !state.contains("unneeded"));
+
+    // This parent is gone by the time that the pipeline would look it up.
+    other.sql(&format!("CREATE TABLE brief {}; INSERT INTO brief VALUES (2)", child_of("t")));
+    ours.sql(&format!(
+        "CREATE TABLE orphan (id INT PRIMARY KEY); INSERT INTO orphan VALUES (2);
+         ALTER TABLE orphan ADD CONSTRAINT f FOREIGN KEY (id) REFERENCES {theirs}.brief (id)
+           ON DELETE CASCADE;
+         DELETE FROM {theirs}.t WHERE id = 2;
+         ALTER TABLE orphan DROP FOREIGN KEY f; DROP TABLE {theirs}.brief"
+    ));
+    catch_up_together(&ours, &other);
+    assert_none(&ours.end_differences(&ours.tables()));
 }
 
 /// It is the same look that a running pipeline takes once a minute.
