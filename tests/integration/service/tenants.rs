@@ -27,6 +27,8 @@ fn a_pipeline_without_room_keeps_another_tenants_tables_only_once_it_needs_them(
     other.sql("CREATE TABLE roomy LIKE t");
     // Each of two pipelines has room for so many.
     other.sql(&String::from_iter((0..5000).map(|it| format!("CREATE DATABASE filler{it};"))));
+    // The original and its database are forgotten with the copy, which makes room for two more.
+    other.sql("CREATE TABLE surplus LIKE t; CREATE DATABASE filler_a; CREATE DATABASE filler_b");
     let child_of = |parent: &str| {
         format!("(id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES {parent} (id) ON DELETE CASCADE)")
     };
