@@ -183,28 +183,32 @@ impl Cascading<'_, '_> {
         Ok(())
     }
 
-    /// Takes the keys out of a scan's chunk that a cascade has moved a row to or from. The chunk may
-    /// have either row, so the confirmation sends in its place what it finds.
+    /// Takes the doubted rows out of a scan's chunk that only a confirmation can put right: those
+    /// that the scan does not send, and those whose key a cascade has moved a row to or from. The
+    /// chunk may have either row there, so the confirmation sends in its place what it finds.
     pub(super) fn take_over(
         &mut self,
         table: &TableName,
-        chunk: &Chunk,
+        (chunk, in_topic): (&Chunk, &[usize]),
         (sends, indexes): (&mut [bool], &mut [bool]),
     ) {
         let cascades = &self.snapshots.cascades;
         let plan = cascades.indexes.get(table).filter(|_| cascades.doubted.contains_key(table));
         let Some(plan) = plan.cloned() else { return };
-        let is_repair = self.snapshots.repairs.tables.contains_key(table);
         for (at, record) in chunk.index.list.iter().enumerate() {
             let key = chunk.index.key(record).unwrap_or_default();
-            let doubted = self.snapshots.cascades.doubted_row(table, key);
-            let is_moved =
-                |it: &IndexRow| it.state == RowState::Updated && !it.occupants.are_one_row();
-            let Some((number, mut row)) = doubted.filter(|it| is_moved(&it.1)).cloned() else {
+            let doubted = self.snapshots.cascades.doubted_row(table, key).cloned();
+            let Some((number, mut row)) = doubted else { continue };
+            if row.state != RowState::Updated || row.occupants.are_one_row() {
+                indexes[at] &= sends[at];
                 continue;
+            }
+            let is_owed = match row.occupants.in_topic {
+                // A repair has settled the key, and so will not delete it.
+                Occupant::NONE => in_topic.binary_search(&at).is_ok(),
+                _ => sends[at],
             };
-            // A repair takes the key for settled, whatever the topic has under it.
-            if sends[at] && (is_repair || row.occupants.in_topic != Occupant::NONE) {
+            if is_owed {
                 row.occupants.in_topic = Occupant::UNKNOWN;
                 self.put((table, &plan), (key.into(), row), Some(number));
             }
@@ -355,10 +359,11 @@ impl Cascading<'_, '_> {
             arrivals.extend(moved);
         }
         for (key, mut row) in arrivals {
-            let (arriving, is_taken) = (row.occupants.in_table, taken.contains(&key));
-            // The index has followed a replayed move already, or knows of something later.
+            // The index has followed a replayed move already, or its table is stale.
             let is_past = trigger.basis == Basis::Replayed && is_in_key(plan, link);
-            if is_taken && (is_past || arriving == Occupant::NONE) {
+            let arriving = if is_past { Occupant::NONE } else { row.occupants.in_table };
+            let is_taken = taken.contains(&key);
+            if is_taken && arriving == Occupant::NONE {
                 continue;
             }
             (row.sent_links, row.occupants) =

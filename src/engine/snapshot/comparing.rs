@@ -50,16 +50,16 @@ pub(super) fn read_topic(
 
 /// Takes which of the chunk's rows the window keeps, and leaves those that are to be sent. Of
 /// `indexes` it leaves those that may be news to the cascade index. Only transactions keep that in
-/// step with the topic.
+/// step with the topic. Gives the rows under whose keys the topic was found to have one, in order.
 pub(super) async fn compare(
     snapshots: &mut Snapshots<'_>,
     table: &TableName,
     chunk: &Chunk,
     (sends, indexes): (&mut [bool], &mut [bool]),
-) -> Result<(), Fault> {
+) -> Result<Vec<usize>, Fault> {
     let (cx, scan) = (snapshots.cx, snapshots.agenda.scan(table));
     let Some((repair, scan)) = snapshots.repairs.tables.get_mut(table).zip(scan) else {
-        return Ok(());
+        return Ok(Vec::new());
     };
     repair.settle_touched(cx, table);
     let kept = Vec::from_iter((0..sends.len()).filter(|&row| sends[row]));
@@ -73,7 +73,9 @@ pub(super) async fn compare(
     let is_in_step = cx.config().kafka.delivery == Delivery::ExactlyOnce;
     let sends_different = !cx.config().records.skips(Operation::Update);
     let sends_left_out = super::scope::sends_left_out_rows(scan, repair.reader.has_key());
+    let mut in_topic = Vec::new();
     for (row, held) in kept.into_iter().zip(held) {
+        in_topic.extend(matches!(held, Held::Different | Held::Equal).then_some(row));
         let is_wanted = sends_left_out || chunk.left_out.binary_search(&row).is_err();
         let (is_sent, is_news) = match held {
             Held::None => (sends_missing && is_wanted, true),
@@ -83,7 +85,7 @@ pub(super) async fn compare(
         sends[row] = sends_all && is_wanted || is_sent;
         indexes.get_mut(row).into_iter().for_each(|it| *it &= sends_all || is_news || !is_in_step);
     }
-    Ok(())
+    Ok(in_topic)
 }
 
 /// A row that the topic lacks may be one that was never to be sent, or that retention has dropped.

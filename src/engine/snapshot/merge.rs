@@ -117,11 +117,12 @@ impl Merge<'_, '_> {
         if !self.snapshots.repairs.tables.contains_key(table) {
             chunk.left_out.iter().for_each(|&row| sends[row] = false);
         }
-        comparing::compare(self.snapshots, table, &chunk, (&mut sends, &mut indexes)).await?;
+        let in_topic =
+            comparing::compare(self.snapshots, table, &chunk, (&mut sends, &mut indexes)).await?;
         let Self { snapshots, plans, batcher, .. } = self;
         Cascading { snapshots, plans, batcher }.take_over(
             table,
-            &chunk,
+            (&chunk, &in_topic),
             (&mut sends, &mut indexes),
         );
 
