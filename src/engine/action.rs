@@ -41,7 +41,7 @@ pub(crate) enum Input {
     News(News),
 }
 
-pub(crate) struct Step<T> {
+pub(crate) struct EngineStep<T> {
     pub orders: Vec<Order>,
     pub next: Next<T>,
 }

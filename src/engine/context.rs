@@ -13,7 +13,7 @@ use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
 use super::action::{
-    Input, News, Next, Note, Now, Order, Reply, SinkQuestion, SourceQuestion, Step, Wait,
+    EngineStep, Input, News, Next, Note, Now, Order, Reply, SinkQuestion, SourceQuestion, Wait,
 };
 use super::encode_job::Encoded;
 use super::settings::{Ended, RunSettings};
@@ -48,7 +48,7 @@ impl<'a, T> Engine<'a, T> {
     }
 
     /// `input` must be what the last step's [`Next`] has asked for.
-    pub(crate) fn step(&mut self, input: Input, now: Now) -> Step<T> {
+    pub(crate) fn step(&mut self, input: Input, now: Now) -> EngineStep<T> {
         self.cx.now.set(now);
         self.cx.input.set(Some(input));
         let polled = self.rules.as_mut().poll(&mut task::Context::from_waker(Waker::noop()));
@@ -60,7 +60,7 @@ impl<'a, T> Engine<'a, T> {
             (_, Some(Asked::Encoded)) => Next::Encoded(Reply(PhantomData)),
             (_, None) => unreachable!("only a question suspends the rules"),
         };
-        Step { orders: self.cx.orders.take(), next }
+        EngineStep { orders: self.cx.orders.take(), next }
     }
 }
 

@@ -59,8 +59,8 @@ mod transforms;
 mod writes;
 
 pub(crate) use action::{
-    Answer, Input, News, Next, Note, Now, Opened, Order, ReadyTopic, ReadyTopics, ServerInfo,
-    SinkQuestion, SourceQuestion, Step, TablesByTopic, TopicReading, Wait, WantedTopic,
+    Answer, EngineStep, Input, News, Next, Note, Now, Opened, Order, ReadyTopic, ReadyTopics,
+    ServerInfo, SinkQuestion, SourceQuestion, TablesByTopic, TopicReading, Wait, WantedTopic,
 };
 pub(crate) use attempt::{attempt, require_checkpoint};
 pub(crate) use columns::refuse_to_forget;

@@ -44,7 +44,9 @@ pub(crate) use names::{Routed, route, routed_topic, start_of_topics};
 pub(crate) use notices::{Notice, NoticeEncoder, NoticeKind, schema_change};
 pub(crate) use planner::{check_key, has_own_topic, key_columns, row_schema, topic_kind};
 pub(crate) use table::TableEncoder;
-pub(crate) use transform::{Address, Mention, Outline, RowLayout, RowPlace, field_names, outline};
+pub(crate) use transform::{
+    Mention, Outline, RouteAddress, RowLayout, RowPlace, field_names, outline,
+};
 pub(crate) use value::Scratch;
 #[cfg(test)]
 pub(crate) use {connect::Type, tests::avro_envelope};

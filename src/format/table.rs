@@ -10,7 +10,7 @@ use super::connect::Schema;
 use super::envelope::{self, ChangeEvent, Envelope, SourceBlock};
 use super::error::EncodeError;
 use super::planner::{Planner, key_columns};
-use super::transform::{Address, Chain, Outline, Transformed};
+use super::transform::{Chain, Outline, RouteAddress, Transformed};
 use super::value::{ColumnField, RowWriter, Scratch};
 use super::{escape, header, identity, value};
 use crate::config::{Deletes, Pipeline, RecordFormat};
@@ -166,7 +166,7 @@ impl TableEncoder {
     }
 
     /// Answers [`EncodeError::Unopened`]. `limit` is the size that the topic takes.
-    pub(crate) fn open(&self, address: &Address, target: Target, limit: usize) {
+    pub(crate) fn open(&self, address: &RouteAddress, target: Target, limit: usize) {
         self.chain.iter().for_each(|chain| chain.open(address, target, limit));
     }
 

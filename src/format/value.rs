@@ -11,7 +11,7 @@ use super::escape::KEPT_BYTES;
 use super::mask::{ColumnMask, Hashers};
 use super::scalar;
 use super::temporal::{self, Fidelity};
-use super::transform::Address;
+use super::transform::RouteAddress;
 use crate::config::BinaryMode;
 use crate::model::{Unscaled, Value};
 
@@ -22,7 +22,7 @@ pub(crate) struct Scratch {
     unmasked: Vec<u8>,
     pub(super) spelled: Vec<u8>,
     /// What [`EncodeError::Unopened`] is about.
-    pub(crate) unopened: Option<Arc<Address>>,
+    pub(crate) unopened: Option<Arc<RouteAddress>>,
     hashers: Hashers,
     /// Where each field of the row written last begins, and where the last one ends.
     bounds: Vec<usize>,

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::notes::Notes;
 use super::source::MysqlSource;
 use crate::engine::{
-    Answer, Encoded, Engine, Input, News, Next, Note, Now, Order, SinkQuestion, Step, Wait,
+    Answer, Encoded, Engine, EngineStep, Input, News, Next, Note, Now, Order, SinkQuestion, Wait,
 };
 use crate::model::Fault;
 use crate::state::Stop;
@@ -76,7 +76,7 @@ impl<'a, S: Sink> Driver<'a, S> {
                 engine.stop();
             }
             let wall = UNIX_EPOCH.elapsed().unwrap_or_default();
-            let Step { orders, next } =
+            let EngineStep { orders, next } =
                 engine.step(input, Now { elapsed: self.started.elapsed(), wall });
             for order in orders {
                 self.carry_out(order).await;

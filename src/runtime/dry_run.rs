@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::source::{MysqlSource, server_info};
 use crate::config::Pipeline;
-use crate::engine::{self, Bounds, EXCLUDE, Input, Next, Note, Now, Order, RunSettings, Step};
+use crate::engine::{
+    self, Bounds, EXCLUDE, EngineStep, Input, Next, Note, Now, Order, RunSettings,
+};
 use crate::format::RegistrySchema;
 use crate::hiding::Stored;
 use crate::model::{Cause, Fault, Table, TableName};
@@ -52,7 +54,7 @@ pub(crate) async fn dry_run(
     let mut source = MysqlSource::new(config, &metrics, Reading::Aside);
     source.inspector = Some(inspector);
     let (captured, refusals, schemas) = loop {
-        let Step { orders, next } = engine.step(input, Now::default());
+        let EngineStep { orders, next } = engine.step(input, Now::default());
         for order in orders {
             let Order::Note(Note::Warning { fault, .. }) = order else { continue };
             findings.warnings.push(fault);

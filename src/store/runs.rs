@@ -26,14 +26,14 @@ const READ_AHEAD_BYTES: usize = 32 << 10;
 const SEARCHED_UNSORTED: usize = 512;
 
 /// Entries in order.
-pub(crate) struct Run<const N: usize> {
+pub(crate) struct SortedRun<const N: usize> {
     spool: Spool,
     /// Of each block's first entry.
     firsts: Vec<u64>,
     pub len: u64,
 }
 
-impl<const N: usize> Run<N> {
+impl<const N: usize> SortedRun<N> {
     const BYTES: usize = size_of::<[u64; N]>();
     const BLOCK: u64 = (BLOCK_BYTES / Self::BYTES) as u64;
 
@@ -85,7 +85,7 @@ impl<const N: usize> Run<N> {
 /// Takes entries in any order.
 pub(crate) struct Runs<const N: usize> {
     directory: Arc<Path>,
-    runs: Vec<Run<N>>,
+    runs: Vec<SortedRun<N>>,
     unsorted: Vec<[u64; N]>,
     fan_in: usize,
     /// Whether an entry is of no use beside the one that sorts right after it.
@@ -108,7 +108,11 @@ impl<const N: usize> Runs<N> {
     #[inline]
     pub(crate) fn push(&mut self, entry: [u64; N]) -> Result<(), Fault> {
         self.unsorted.push(entry);
-        if self.unsorted.len() < UNSORTED_BYTES / Run::<N>::BYTES { Ok(()) } else { self.sort() }
+        if self.unsorted.len() < UNSORTED_BYTES / SortedRun::<N>::BYTES {
+            Ok(())
+        } else {
+            self.sort()
+        }
     }
 
     /// Visits the entries that begin with `first`, in no order.
@@ -132,7 +136,7 @@ impl<const N: usize> Runs<N> {
     }
 
     /// All in order, with those of `other`.
-    pub(crate) fn into_sorted(mut self, other: Option<Run<N>>) -> Result<Sorted<N>, Fault> {
+    pub(crate) fn into_sorted(mut self, other: Option<SortedRun<N>>) -> Result<Sorted<N>, Fault> {
         self.sort()?;
         Sorted::of(self.runs.into_iter().chain(other))
     }
@@ -146,7 +150,7 @@ impl<const N: usize> Runs<N> {
         self.unsorted = unsorted;
 
         let fan_in = self.fan_in;
-        let size = |run: &Run<N>| run.len.max(1).ilog(fan_in as u64);
+        let size = |run: &SortedRun<N>| run.len.max(1).ilog(fan_in as u64);
         while let Some(newest) = self.runs.last().map(size)
             && self.runs.iter().filter(|run| size(run) == newest).count() >= fan_in
         {
@@ -160,7 +164,9 @@ impl<const N: usize> Runs<N> {
         &mut self,
         mut next: impl FnMut() -> Result<Option<[u64; N]>, Fault>,
     ) -> Result<(), Fault> {
-        let (mut run, Some(mut last)) = (Run::new(&self.directory), next()?) else { return Ok(()) };
+        let (mut run, Some(mut last)) = (SortedRun::new(&self.directory), next()?) else {
+            return Ok(());
+        };
         while let Some(entry) = next()? {
             if !(self.is_superseded)(&last, &entry) {
                 run.push(&last)?;
@@ -182,7 +188,7 @@ pub(crate) struct Sorted<const N: usize> {
 }
 
 struct RunReader<const N: usize> {
-    run: Run<N>,
+    run: SortedRun<N>,
     read: u64,
     /// The last one first.
     ahead: Vec<[u64; N]>,
@@ -192,7 +198,7 @@ impl<const N: usize> RunReader<N> {
     #[inline]
     fn next(&mut self) -> Result<Option<[u64; N]>, Fault> {
         if self.ahead.is_empty() {
-            let most = (READ_AHEAD_BYTES / Run::<N>::BYTES) as u64;
+            let most = (READ_AHEAD_BYTES / SortedRun::<N>::BYTES) as u64;
             self.run.read(self.read, most, &mut self.ahead)?;
             self.read += self.ahead.len() as u64;
             self.ahead.reverse();
@@ -202,7 +208,7 @@ impl<const N: usize> RunReader<N> {
 }
 
 impl<const N: usize> Sorted<N> {
-    fn of(runs: impl Iterator<Item = Run<N>>) -> Result<Self, Fault> {
+    fn of(runs: impl Iterator<Item = SortedRun<N>>) -> Result<Self, Fault> {
         let mut readers = Vec::from_iter(runs.map(|run| RunReader { run, read: 0, ahead: vec![] }));
         let mut heads = BinaryHeap::new();
         for (at, reader) in readers.iter_mut().enumerate() {

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::entry::{Entry, Fold};
-use super::runs::{Run, Runs, Sorted};
+use super::runs::{Runs, Sorted, SortedRun};
 use crate::model::{Fault, Held, Leftover, Listing, Spared, TopicSummary};
 use crate::readback::{Author, Authorship, RecordReader, TopicRecord, WriterId, key_tag};
 
@@ -27,7 +27,7 @@ pub(crate) struct TopicRows {
     added: Runs<{ Entry::WORDS }>,
     /// The latest truncate event, which voids the table's records before it.
     truncate: Option<Entry>,
-    rows: Run<{ Entry::WORDS }>,
+    rows: SortedRun<{ Entry::WORDS }>,
     /// A bit for each of `rows`: the table's row was held against it, or the stream has changed it.
     settled: Vec<u64>,
     /// How many of the table's rows lack that bit.
@@ -57,7 +57,8 @@ enum Places {
 impl TopicRows {
     pub(crate) fn new(directory: &Path, reader: Arc<RecordReader>) -> Self {
         let directory = directory.into();
-        let (added, rows) = (Runs::new(&directory, Entry::is_superseded), Run::new(&directory));
+        let (added, rows) =
+            (Runs::new(&directory, Entry::is_superseded), SortedRun::new(&directory));
         let (read_to, truncate, settled, unsettled, added_keys, leftovers, block) =
             Default::default();
         Self {
@@ -118,7 +119,7 @@ impl TopicRows {
         began_at: &[i64],
     ) -> Result<TopicSummary, Fault> {
         let added = Runs::new(&self.directory, Entry::is_superseded);
-        let earlier = std::mem::replace(&mut self.rows, Run::new(&self.directory));
+        let earlier = std::mem::replace(&mut self.rows, SortedRun::new(&self.directory));
         let mut sorted = std::mem::replace(&mut self.added, added).into_sorted(Some(earlier))?;
         (self.settled, self.unsettled, self.added_keys, self.leftovers) = Default::default();
 

@@ -10,7 +10,7 @@ use crate::binlog::{recycled, selected_value, too_large};
 use crate::engine::capture::{Capture, Oversized};
 use crate::engine::faults::EXCLUDE;
 use crate::engine::index::IndexPlan;
-use crate::format::{self, Address, DatumReader, EncodeError, Provenance, SourceBlock};
+use crate::format::{self, DatumReader, EncodeError, Provenance, RouteAddress, SourceBlock};
 use crate::model::{
     Change, ColumnType, Fault, Framed, KeyLiterals, Mark, Operation, Place, Records, Table, Value,
 };
@@ -189,7 +189,7 @@ impl<'p> ChunkWriter<'p> {
     pub(in crate::engine) fn resume(
         &mut self,
         chunk: &mut Chunk,
-    ) -> Result<Option<Arc<Address>>, Fault> {
+    ) -> Result<Option<Arc<RouteAddress>>, Fault> {
         self.chunk = std::mem::take(chunk);
         while let Some((number, selected)) = self.chunk.waiting.rows.pop_front() {
             let row = self.values_of(&selected)?;

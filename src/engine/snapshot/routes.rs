@@ -7,7 +7,7 @@ use crate::engine::faults::unplannable;
 use crate::engine::plans::Plans;
 use crate::engine::topic_names::check_routed;
 use crate::engine::topics::{OpenTopics, schema_ids, stays_compacted};
-use crate::format::{Address, Target};
+use crate::format::{RouteAddress, Target};
 use crate::model::{Fault, TableName, TopicKind, Warning};
 
 /// Makes ready for the records that the table's plan has found to need this address.
@@ -15,7 +15,7 @@ pub(in crate::engine) async fn open_route(
     (plans, snapshots): (&Plans<'_>, &mut Snapshots<'_>),
     topics: &mut OpenTopics<'_>,
     capture: &Capture,
-    address: &Address,
+    address: &RouteAddress,
 ) -> Result<(), Fault> {
     let (cx, name, topic) = (plans.cx, &capture.table, &address.topic);
     let Some(outline) = capture.encoder.outline() else { return Ok(()) };

@@ -17,7 +17,7 @@ use crate::model::TopicId;
 const MOST_ADDRESSES: usize = 20_000;
 
 /// No record goes to it before the engine has opened its topic and registered its schemas.
-pub(crate) struct Address {
+pub(crate) struct RouteAddress {
     pub topic: String,
     /// The key's and the value's, as far as the records have those.
     pub(super) framings: [Option<Framing>; 2],
@@ -29,20 +29,20 @@ pub(crate) struct Address {
 pub(super) struct Addresses {
     settings: RecordSettings,
     /// The one that the plan is given with each change.
-    pub home: Option<Arc<Address>>,
+    pub home: Option<Arc<RouteAddress>>,
     others: Mutex<Others>,
     least_limit: AtomicUsize,
 }
 
 #[derive(Default)]
 struct Others {
-    by_topic: HashMap<String, Vec<Arc<Address>>>,
+    by_topic: HashMap<String, Vec<Arc<RouteAddress>>>,
     count: usize,
     topics: BTreeSet<String>,
     limits: HashMap<TopicId, (String, usize)>,
 }
 
-impl Address {
+impl RouteAddress {
     fn new(topic: &str, draft: &Draft, settings: &RecordSettings) -> Result<Self, EncodeError> {
         let key = draft.key.as_ref().map(|key| Framing::of_key(&key.schema, settings));
         let value = draft.present_value().map(|value| Framing::of_value(&value.schema, settings));
@@ -79,7 +79,8 @@ impl Addresses {
         settings: &RecordSettings,
         home: Option<(&str, &Draft)>,
     ) -> Result<Self, EncodeError> {
-        let home = home.map(|(topic, draft)| Address::new(topic, draft, settings)).transpose()?;
+        let home =
+            home.map(|(topic, draft)| RouteAddress::new(topic, draft, settings)).transpose()?;
         let (others, least_limit) = (Mutex::default(), usize::MAX.into());
         Ok(Self { settings: settings.clone(), home: home.map(Arc::new), others, least_limit })
     }
@@ -90,11 +91,11 @@ impl Addresses {
 
     /// Whether the format can hold such a record.
     pub(super) fn try_out(&self, draft: &Draft) -> Result<(), EncodeError> {
-        Address::new("", draft, &self.settings).map(drop)
+        RouteAddress::new("", draft, &self.settings).map(drop)
     }
 
     /// With whether it is the home.
-    pub(super) fn of(&self, draft: &Draft) -> Result<(Arc<Address>, bool), EncodeError> {
+    pub(super) fn of(&self, draft: &Draft) -> Result<(Arc<RouteAddress>, bool), EncodeError> {
         if let Some(home) = self.home.as_ref().filter(|home| home.takes(draft, &self.settings)) {
             return Ok((Arc::clone(home), true));
         }
@@ -103,7 +104,7 @@ impl Addresses {
         if let Some(address) = known.rfind(|it| it.takes(draft, &self.settings)) {
             return Ok((Arc::clone(address), false));
         }
-        let address = Arc::new(Address::new(&draft.topic, draft, &self.settings)?);
+        let address = Arc::new(RouteAddress::new(&draft.topic, draft, &self.settings)?);
         if others.count >= MOST_ADDRESSES {
             (others.by_topic, others.count) = Default::default();
         }
@@ -113,7 +114,7 @@ impl Addresses {
         Ok((address, false))
     }
 
-    pub(super) fn open(&self, address: &Address, target: Target, limit: usize) {
+    pub(super) fn open(&self, address: &RouteAddress, target: Target, limit: usize) {
         self.others.lock().limits.insert(target.topic, (address.topic.clone(), limit));
         self.least_limit.fetch_min(limit, Ordering::SeqCst);
         _ = address.target.set(target);

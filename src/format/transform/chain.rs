@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
-use super::address::{Address, Addresses};
+use super::address::{Addresses, RouteAddress};
 use super::draft::{self, Draft, Outcome};
 use super::layout::RowLayout;
 use super::node::{Inputs, Node};
@@ -141,7 +141,7 @@ impl Chain {
         self.addresses.home.as_ref().map_or(Ok([None, None]), |home| home.registry_schemas())
     }
 
-    pub(in crate::format) fn open(&self, address: &Address, target: Target, limit: usize) {
+    pub(in crate::format) fn open(&self, address: &RouteAddress, target: Target, limit: usize) {
         self.addresses.open(address, target, limit);
     }
 
@@ -269,7 +269,7 @@ impl Chain {
         variant: Variant,
         inputs: &Inputs,
         scratch: &mut Scratch,
-    ) -> Result<Option<Arc<Address>>, EncodeError> {
+    ) -> Result<Option<Arc<RouteAddress>>, EncodeError> {
         let mut found = None;
         self.find(variant, inputs, scratch, &mut |program, _, _| {
             found = program.map(|it| Arc::clone(&it.address));

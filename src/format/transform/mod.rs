@@ -28,7 +28,7 @@ mod repair;
 mod seed;
 mod steps;
 
-pub(crate) use address::Address;
+pub(crate) use address::RouteAddress;
 pub(super) use chain::{Chain, Transformed};
 pub(crate) use draft::Mention;
 pub(crate) use layout::{RowLayout, RowPlace};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::address::Address;
+use super::address::RouteAddress;
 use super::datum::Datum;
 use super::draft::Draft;
 use super::node::{Column, Image, Inputs, Node, Origin};
@@ -17,7 +17,7 @@ use crate::model::{Operation, Placement, Record, Records};
 
 /// Writes one kind of record.
 pub(super) struct RecordProgram {
-    pub address: Arc<Address>,
+    pub address: Arc<RouteAddress>,
     pub is_home: bool,
     pub key: Option<Program>,
     /// The key is the table's own, which has been written before.
@@ -47,7 +47,7 @@ enum Slot {
 impl RecordProgram {
     pub(super) fn new(
         draft: Draft,
-        (address, is_home): (Arc<Address>, bool),
+        (address, is_home): (Arc<RouteAddress>, bool),
         own_key: Option<&Node>,
         settings: &RecordSettings,
     ) -> Result<Self, EncodeError> {

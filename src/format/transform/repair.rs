@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::address::Address;
+use super::address::RouteAddress;
 use super::layout::{RowLayout, following};
 use super::node::{Fields, Inputs, Node, Origin};
 use super::outline::Ways;
@@ -31,7 +31,7 @@ impl Deleter {
     pub(super) fn new(
         ways: &Ways,
         layout: &RowLayout,
-        home: &Arc<Address>,
+        home: &Arc<RouteAddress>,
         settings: &RecordSettings,
     ) -> Result<Option<Self>, EncodeError> {
         let Some((way, read)) = ways.of_row() else { return Ok(None) };

@@ -22,7 +22,7 @@ use crate::threads::{Running, crashed, on_pool, pool_size};
 const MOST_LANES: usize = 6;
 const SMALL_BYTES: usize = 24 << 10;
 
-enum Order {
+enum LaneOrder {
     Add(Arc<Load>),
     /// Down to so many bytes.
     Lighten(usize),
@@ -31,7 +31,7 @@ enum Order {
 
 /// What the lanes have done since the writer last looked.
 #[derive(Default)]
-pub(super) struct Output {
+pub(super) struct LaneResults {
     pub packed: Vec<Packed>,
     /// The partitions that have begun a batch.
     pub begun: Vec<PartitionId>,
@@ -42,11 +42,11 @@ pub(super) struct Output {
 struct Lane {
     /// Absent while a thread has them. That goes on until there are no orders.
     batches: Option<Box<OpenBatches>>,
-    orders: VecDeque<Order>,
+    orders: VecDeque<LaneOrder>,
     /// Of the loads that it has yet to finish.
     load_bytes: usize,
     open_bytes: usize,
-    output: Output,
+    results: LaneResults,
 }
 
 /// With its last job on the pool.
@@ -79,7 +79,7 @@ impl Lanes {
 
     pub(super) fn add(&mut self, load: Load) -> Result<(), Fault> {
         let load = Arc::new(load);
-        self.order(|| Order::Add(Arc::clone(&load)))
+        self.order(|| LaneOrder::Add(Arc::clone(&load)))
     }
 
     /// Brings the open batches down to so many bytes.
@@ -87,11 +87,11 @@ impl Lanes {
         let share = most_bytes / self.lanes.len();
         // Also if it is done at once, the writer has yet to take the batches.
         self.news.notify_one();
-        self.order(|| Order::Lighten(share))
+        self.order(|| LaneOrder::Lighten(share))
     }
 
     pub(super) fn seal_all(&mut self) -> Result<(), Fault> {
-        self.order(|| Order::SealAll)
+        self.order(|| LaneOrder::SealAll)
     }
 
     /// For the few records of the state. The lanes must not be busy.
@@ -109,11 +109,11 @@ impl Lanes {
         lane.batches = Some(batches);
     }
 
-    fn order(&mut self, order: impl Fn() -> Order) -> Result<(), Fault> {
+    fn order(&mut self, order: impl Fn() -> LaneOrder) -> Result<(), Fault> {
         let count = self.lanes.len();
         for (number, (shared, job)) in self.lanes.iter_mut().enumerate() {
             let (order, mut lane) = (order(), shared.lock());
-            let bytes = if let Order::Add(load) = &order { load.bytes() } else { 0 };
+            let bytes = if let LaneOrder::Add(load) = &order { load.bytes() } else { 0 };
             let is_small = if bytes > 0 { bytes } else { lane.open_bytes } <= SMALL_BYTES;
             lane.load_bytes += bytes;
             lane.orders.push_back(order);
@@ -130,8 +130,8 @@ impl Lanes {
         Ok(())
     }
 
-    pub(super) fn look(&mut self) -> Result<Output, Fault> {
-        let mut all = Output::default();
+    pub(super) fn look(&mut self) -> Result<LaneResults, Fault> {
+        let mut all = LaneResults::default();
         (self.load_bytes, self.open_bytes, self.is_busy) = Default::default();
         for (shared, job) in &self.lanes {
             let has_ended = job.as_ref().is_some_and(Running::is_finished);
@@ -142,9 +142,9 @@ impl Lanes {
             self.load_bytes = self.load_bytes.max(lane.load_bytes);
             self.open_bytes += lane.open_bytes;
             self.is_busy |= lane.batches.is_none();
-            all.packed.append(&mut lane.output.packed);
-            all.begun.append(&mut lane.output.begun);
-            all.misplaced = all.misplaced.or(lane.output.misplaced.take());
+            all.packed.append(&mut lane.results.packed);
+            all.begun.append(&mut lane.results.begun);
+            all.misplaced = all.misplaced.or(lane.results.misplaced.take());
         }
         Ok(all)
     }
@@ -172,8 +172,8 @@ impl Drop for Lanes {
 impl Lane {
     fn report(&mut self, batches: &mut OpenBatches) {
         self.open_bytes = batches.open_bytes;
-        self.output.packed.append(&mut batches.packed);
-        self.output.begun.append(&mut batches.begun);
+        self.results.packed.append(&mut batches.packed);
+        self.results.begun.append(&mut batches.begun);
     }
 }
 
@@ -193,19 +193,19 @@ fn work(
     while let Some(order) = next {
         let (mut bytes, mut misplaced) = (0, None);
         match order {
-            Order::Add(load) => {
+            LaneOrder::Add(load) => {
                 batches.compressor.compression = load.compression;
                 bytes = load.bytes();
                 let is_ours = |partition| lane_of(partition, count) == number;
                 misplaced = load.each_record(is_ours, |at, record| batches.add(at, record)).err();
             }
-            Order::Lighten(most_bytes) => batches.lighten(most_bytes),
-            Order::SealAll => batches.seal_all(),
+            LaneOrder::Lighten(most_bytes) => batches.lighten(most_bytes),
+            LaneOrder::SealAll => batches.seal_all(),
         }
         let mut lane = shared.lock();
         lane.report(&mut batches);
         lane.load_bytes -= bytes;
-        lane.output.misplaced = lane.output.misplaced.or(misplaced);
+        lane.results.misplaced = lane.results.misplaced.or(misplaced);
         next = lane.orders.pop_front();
         if next.is_none() {
             lane.batches = Some(batches);

@@ -14,7 +14,7 @@ use super::batches::{BatchLimits, PartitionId};
 use super::codec::Compressor;
 use super::coordinator::{Coordinator, EndedTransaction};
 use super::directory::Directory;
-use super::lanes::{Lanes, Output};
+use super::lanes::{LaneResults, Lanes};
 use super::load::{HeldRecords, Load, NoSuchPartition};
 use super::markers::Markers;
 use super::queues::Queues;
@@ -211,7 +211,7 @@ impl Writer {
     }
 
     fn take_from_lanes(&mut self) -> Result<(), Fault> {
-        let Output { packed, begun, misplaced } = self.lanes.look()?;
+        let LaneResults { packed, begun, misplaced } = self.lanes.look()?;
         if let Some(NoSuchPartition((topic, partition))) = misplaced {
             return Err(no_such_partition(self.directory.name(topic), partition));
         }

@@ -29,7 +29,7 @@ pub(crate) struct BatchHeader {
     pub is_transactional: bool,
 }
 
-pub(in crate::kafka) struct Batch<'a> {
+pub(in crate::kafka) struct StoredBatch<'a> {
     pub header: BatchHeader,
     pub first_offset: i64,
     /// Compaction keeps it, even if it removes that record.
@@ -55,13 +55,13 @@ pub(super) struct BatchRecord<'a> {
 /// The whole batches among the bytes, up to the first bad one. The last may be cut short.
 pub(in crate::kafka) fn batches_in(
     mut bytes: &[u8],
-) -> impl Iterator<Item = Result<Batch<'_>, BadBatch>> {
+) -> impl Iterator<Item = Result<StoredBatch<'_>, BadBatch>> {
     std::iter::from_fn(move || {
         let format = *bytes.get(FORMAT_AT)?;
         let length = (&bytes[8..]).get_u32() as usize + LENGTH_END;
         let batch = match format {
             0 | 1 => Err(BadBatch::OldFormat),
-            2 if length >= HEADER_BYTES => Batch::read(bytes.split_off(..length)?),
+            2 if length >= HEADER_BYTES => StoredBatch::read(bytes.split_off(..length)?),
             _ => Err(damaged("a batch's header is not one")),
         };
         if batch.is_err() {
@@ -71,7 +71,7 @@ pub(in crate::kafka) fn batches_in(
     })
 }
 
-impl<'a> Batch<'a> {
+impl<'a> StoredBatch<'a> {
     /// `bytes` hold a header at least.
     fn read(bytes: &'a [u8]) -> Result<Self, BadBatch> {
         let (mut rest, checked) = (bytes, &bytes[CHECKED_FROM..]);

@@ -20,7 +20,7 @@ pub(super) use batch::{BadBatch, batches_in};
 pub(super) use codec::Decompressor;
 use tokio_util::sync::CancellationToken;
 pub(crate) use walk::Seen;
-pub(super) use walk::{WalkError, Wanted, end_of};
+pub(super) use walk::{WalkError, WantedOffsets, end_of};
 
 use super::fetcher::{Fetch, Fetcher, Isolation, damaged};
 use super::{BatchHeaders, Cluster, Topics};
@@ -93,7 +93,7 @@ impl TopicScanner {
         visit: &mut dyn FnMut(Seen<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         self.fetcher.abandon = abandon.clone();
-        let wanted = Wanted { partition, end, is_decided: true, next: next_wanted };
+        let wanted = WantedOffsets { partition, end, is_decided: true, next: next_wanted };
         let outcome = self.read(topic, &wanted, visit);
         self.fetcher.abandon = CancellationToken::new();
         outcome
@@ -179,17 +179,17 @@ impl TopicScanner {
     ) -> Result<(), Fault> {
         (0..).zip(spans).try_for_each(|(partition, Range { start, end })| {
             let next = &|offset: i64| Some(offset.max(start));
-            self.read(topic, &Wanted { partition, end, is_decided, next }, visit)
+            self.read(topic, &WantedOffsets { partition, end, is_decided, next }, visit)
         })
     }
 
     fn read(
         &mut self,
         topic: &str,
-        wanted: &Wanted<'_>,
+        wanted: &WantedOffsets<'_>,
         visit: &mut dyn FnMut(Seen<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let Wanted { partition, end, is_decided, .. } = *wanted;
+        let WantedOffsets { partition, end, is_decided, .. } = *wanted;
         let isolation =
             if is_decided { Isolation::ReadCommitted } else { Isolation::ReadUncommitted };
         let mut moving_back;
@@ -225,7 +225,7 @@ impl TopicScanner {
                         // What was fetched ahead would be outdated by the next reading.
                         self.fetcher.forget_leaders();
                         return Err(match error {
-                            WalkError::Batch(bad) => self.unreadable(topic, next, bad),
+                            WalkError::StoredBatch(bad) => self.unreadable(topic, next, bad),
                             WalkError::Visit(fault) => fault,
                         });
                     }

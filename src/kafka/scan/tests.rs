@@ -82,7 +82,8 @@ fn walk(
     next: &dyn Fn(i64) -> Option<i64>,
 ) -> Result<(Vec<i64>, i64), BadBatch> {
     end_of(answer)?;
-    let (wanted, mut offsets) = (Wanted { partition: 0, end, is_decided: true, next }, Vec::new());
+    let (wanted, mut offsets) =
+        (WantedOffsets { partition: 0, end, is_decided: true, next }, Vec::new());
     let mut visit = |seen: Seen<'_>| {
         seen.retry_count();
         offsets.push(seen.offset);
@@ -90,7 +91,7 @@ fn walk(
     };
     match wanted.walk(answer, wanted.at_or_after(0), &mut Decompressor::default(), &mut visit) {
         Ok(next) => Ok((offsets, next)),
-        Err(WalkError::Batch(bad)) => Err(bad),
+        Err(WalkError::StoredBatch(bad)) => Err(bad),
         Err(WalkError::Visit(fault)) => panic!("{fault:?}"),
     }
 }
@@ -100,7 +101,7 @@ fn every_field_of_a_record_is_read_under_each_codec_and_kind_of_timestamp() {
     const fn is_send<T: Send>() {}
     is_send::<TopicScanner>();
     for attributes in [0, 1, 2, 3, 4, 8] {
-        let wanted = Wanted { partition: 5, end: 100, is_decided: true, next: &Some };
+        let wanted = WantedOffsets { partition: 5, end: 100, is_decided: true, next: &Some };
         let mut found = Vec::new();
         let mut visit = |seen: Seen<'_>| {
             assert_eq!((seen.key, seen.retry_count()), (Some(&b"key"[..]), Some(&b"3"[..])));

@@ -45,7 +45,7 @@ impl Seen<'_> {
 }
 
 /// The records of one partition that are to be visited.
-pub(in crate::kafka) struct Wanted<'a> {
+pub(in crate::kafka) struct WantedOffsets<'a> {
     pub partition: i32,
     pub end: i64,
     /// Whether only committed ones are.
@@ -55,17 +55,17 @@ pub(in crate::kafka) struct Wanted<'a> {
 
 #[derive(Debug)]
 pub(in crate::kafka) enum WalkError {
-    Batch(BadBatch),
+    StoredBatch(BadBatch),
     Visit(Fault),
 }
 
 impl From<BadBatch> for WalkError {
     fn from(bad: BadBatch) -> Self {
-        Self::Batch(bad)
+        Self::StoredBatch(bad)
     }
 }
 
-impl Wanted<'_> {
+impl WantedOffsets<'_> {
     /// The first wanted offset that is not below this one, or else `end`.
     #[inline]
     pub(super) fn at_or_after(&self, offset: i64) -> i64 {

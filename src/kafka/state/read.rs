@@ -8,7 +8,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::kafka::Topics;
 use crate::kafka::fetcher::{Fetch, Fetcher, Isolation, damaged};
-use crate::kafka::scan::{BadBatch, Decompressor, Seen, WalkError, Wanted, end_of};
+use crate::kafka::scan::{BadBatch, Decompressor, Seen, WalkError, WantedOffsets, end_of};
 use crate::model::Fault;
 use crate::state::Compacted;
 
@@ -50,7 +50,7 @@ fn read(
 ) -> Result<Result<Compacted, BadBatch>, Fault> {
     let (mut records, mut decompressor) = (Compacted::default(), Decompressor::default());
     let is_decided = isolation == Isolation::ReadCommitted;
-    let wanted = Wanted { partition: 0, end, is_decided, next: &Some };
+    let wanted = WantedOffsets { partition: 0, end, is_decided, next: &Some };
     let readable = |answer: &PartitionData| match is_decided {
         true => answer.last_stable_offset,
         false => answer.high_watermark,

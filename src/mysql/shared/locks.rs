@@ -22,14 +22,14 @@ const WAIT_TIMEOUT: u32 = 30;
 
 type Names = BTreeSet<String>;
 
-pub(super) struct Locks {
+pub(super) struct NamedLocks {
     wanted: watch::Sender<Names>,
     tried: watch::Receiver<Names>,
 }
 
 pub(super) struct HeldLock(watch::Sender<Names>, String);
 
-impl Locks {
+impl NamedLocks {
     pub(super) fn on(server: &Server) -> Result<Self, Fault> {
         let ((wanted, mut wishes), (tries, tried)) =
             (watch::channel(Names::new()), watch::channel(Names::new()));

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::answers::Answers;
-use super::locks::Locks;
+use super::locks::NamedLocks;
 use super::narrowing::split;
 use super::queues::QueueLimits;
 use super::routes::Spelling;
@@ -34,14 +34,14 @@ const STEPS_PER_TURN: usize = 256;
 pub(super) struct SharedLog {
     pub server: Server,
     pub spool: SpoolSettings,
-    pub locks: Locks,
+    pub locks: NamedLocks,
     pub answers: Arc<Answers>,
     subscriptions: Mutex<Subscriptions>,
 }
 
 impl SharedLog {
     pub(super) fn new(server: &Server, spool: SpoolSettings) -> Result<Self, Fault> {
-        let (locks, subscriptions) = (Locks::on(server)?, Subscriptions::new(LIMITS).into());
+        let (locks, subscriptions) = (NamedLocks::on(server)?, Subscriptions::new(LIMITS).into());
         Ok(Self { server: server.clone(), spool, locks, answers: Arc::default(), subscriptions })
     }
 

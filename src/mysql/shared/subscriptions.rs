@@ -50,7 +50,7 @@ pub(super) struct Opening {
     pub is_closed: CancellationToken,
 }
 
-struct Subscriber {
+struct Subscription {
     /// All before this was queued, or was not needed.
     from: Cursor,
     patience: u32,
@@ -82,7 +82,7 @@ struct Reader {
 pub(super) struct Subscriptions {
     limits: Limits,
     routes: Routes,
-    subscribers: BTreeMap<SubscriberId, Subscriber>,
+    subscribers: BTreeMap<SubscriberId, Subscription>,
     readers: BTreeMap<ReaderId, Reader>,
     /// Those that need a reader, and since when. The first has waited the longest.
     waiting: VecDeque<(SubscriberId, Instant)>,
@@ -105,7 +105,8 @@ impl Subscriptions {
         now: Instant,
     ) -> SubscriberId {
         let id = self.routes.add(scope);
-        let subscriber = Subscriber { from, patience, reader: None, was_served: false, told: None };
+        let subscriber =
+            Subscription { from, patience, reader: None, was_served: false, told: None };
         self.queues.add(id, has_news, now);
         self.subscribers.insert(id, subscriber);
         self.find_reader(id, now);
@@ -210,7 +211,7 @@ impl Subscriptions {
         }
         latecomers.retain(|it| !has_seen(&self.subscribers[it].from, &whole));
         latecomers.into_iter().for_each(|it| self.unsubscribe(it));
-        let lacks_it = |it: &Subscriber| !has_seen(&it.from, &whole);
+        let lacks_it = |it: &Subscription| !has_seen(&it.from, &whole);
         receivers.retain(|it, _| self.subscribers.get(it).is_some_and(lacks_it));
 
         let routed = |whole, tables, parts| {
@@ -307,7 +308,7 @@ impl Subscriptions {
             holders.extend(self.routes.of(spelling).subscribers.iter().copied());
         }
         let mut served = self.release(id, now);
-        let is_there = |it: &Subscriber| serves(&it.from, &at);
+        let is_there = |it: &Subscription| serves(&it.from, &at);
         holders.retain(|it| served.contains(it) && is_there(&self.subscribers[it]));
         let is_passing = fault.cause == Cause::Unavailable;
         // The server may come back with another log than their positions were held against.

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::queue::Job;
+use super::queue::ReaderJob;
 use super::reader::{Reader, Spent};
 use super::rows::{encode, selects, unfit_key};
 use crate::engine::read::{CHUNK_BYTES, Chunk, Method, Outcome, ReadPlan, Task, Walk, Work};
@@ -40,16 +40,16 @@ enum Sent {
 }
 
 impl Reader<'_> {
-    pub(super) async fn walk(&mut self, first: Job) -> Result<(), Spent> {
+    pub(super) async fn walk(&mut self, first: ReaderJob) -> Result<(), Spent> {
         let mut jobs = VecDeque::from([(first, Sent::OneByOne)]);
         let Err(broken) = self.read_all(&mut jobs).await else { return Ok(()) };
         let job = jobs.pop_front().map(|(job, _)| job);
         self.queue.put_back(jobs.into_iter().map(|(job, _)| job));
         let tasks = match job {
-            Some(Job::Keys(plan, wanted, _)) => {
+            Some(ReaderJob::Keys(plan, wanted, _)) => {
                 self.queue.answer(self.shared, (&plan, &wanted), None)
             }
-            Some(Job::Task(task) | Job::Alone(task)) => vec![task],
+            Some(ReaderJob::Task(task) | ReaderJob::Alone(task)) => vec![task],
             None => Vec::new(),
         };
         let outcome = || match &broken {
@@ -61,11 +61,11 @@ impl Reader<'_> {
 
     /// Takes one job, and more from the queue as it goes. If it fails, the first that is left gets the
     /// fault.
-    async fn read_all(&mut self, jobs: &mut VecDeque<(Job, Sent)>) -> Result<(), Broken> {
+    async fn read_all(&mut self, jobs: &mut VecDeque<(ReaderJob, Sent)>) -> Result<(), Broken> {
         let (queue, grants) = (self.queue, self.grants);
         if let Some((job, sent)) = jobs.front_mut() {
             // From nearby, a proof costs less than rows that are read in vain.
-            if let Job::Task(task) = job
+            if let ReaderJob::Task(task) = job
                 && (queue.chunks_ahead() == 0 || !self.scanner.can_queue_proof())
             {
                 self.prove(task).await?;
@@ -80,7 +80,7 @@ impl Reader<'_> {
                 continue;
             }
             let most = self.most_jobs();
-            let is_ahead = |(_, sent): &(Job, Sent)| matches!(sent, Sent::Ahead(_));
+            let is_ahead = |(_, sent): &(ReaderJob, Sent)| matches!(sent, Sent::Ahead(_));
             let has_room = jobs.len() < most && jobs.iter().all(is_ahead);
             // Jobs of other kinds are passed over only for a start, so that they get their turn.
             let within = if taken < most { usize::MAX } else { 1 };
@@ -114,8 +114,8 @@ impl Reader<'_> {
         }
     }
 
-    async fn send_ahead(&mut self, job: &Job) -> Result<Sent, Fault> {
-        let Job::Task(Task { opened_at, xa_commits, .. }) = job else {
+    async fn send_ahead(&mut self, job: &ReaderJob) -> Result<Sent, Fault> {
+        let ReaderJob::Task(Task { opened_at, xa_commits, .. }) = job else {
             let query = self.query_of(job).await?;
             return self
                 .scanner
@@ -131,9 +131,9 @@ impl Reader<'_> {
     }
 
     /// Says whether the job is done.
-    async fn read_answers(&mut self, job: &Job, proof: QueuedProof) -> Result<bool, Broken> {
+    async fn read_answers(&mut self, job: &ReaderJob, proof: QueuedProof) -> Result<bool, Broken> {
         let selects = selects(plan_of(job)?.0);
-        let Job::Task(task) = job else {
+        let ReaderJob::Task(task) = job else {
             let Some(rows) = self.scanner.queued_select(selects).await? else { return Ok(false) };
             let keys = rows.all().await?;
             self.take_keys(job, &keys)?;
@@ -155,13 +155,13 @@ impl Reader<'_> {
         Ok(true)
     }
 
-    async fn read_one_by_one(&mut self, job: &mut Job) -> Result<(), Broken> {
-        if let Job::Task(task) = job {
+    async fn read_one_by_one(&mut self, job: &mut ReaderJob) -> Result<(), Broken> {
+        if let ReaderJob::Task(task) = job {
             self.prove(task).await?;
         }
         let query = self.query_of(job).await?;
         let rows = self.scanner.select(&query, selects(plan_of(job)?.0)).await?;
-        let Job::Task(task) = job else {
+        let ReaderJob::Task(task) = job else {
             let keys = rows.all().await?;
             return Ok(self.take_keys(job, &keys)?);
         };
@@ -173,11 +173,11 @@ impl Reader<'_> {
     }
 
     /// Queues what has to come before it.
-    async fn query_of(&mut self, job: &Job) -> Result<String, Fault> {
+    async fn query_of(&mut self, job: &ReaderJob) -> Result<String, Fault> {
         let (plan, walk) = plan_of(job)?;
         let condition = plan.condition.as_deref();
         match job {
-            Job::Keys(_, wanted, _) => {
+            ReaderJob::Keys(_, wanted, _) => {
                 let (setting, query) =
                     walk.boundaries(wanted, condition.filter(|_| !plan.passes_over_rows()));
                 if let Some(setting) = setting {
@@ -186,7 +186,7 @@ impl Reader<'_> {
                 Ok(query)
             }
             // One row more tells whether the range has more than a chunk.
-            Job::Task(Task { work: Work::Chunk { range, rows, .. }, .. }) => {
+            ReaderJob::Task(Task { work: Work::Chunk { range, rows, .. }, .. }) => {
                 Ok(walk.rows(&plan.list, range, condition, rows + 1)
                     + self.scanner.locking_clause())
             }
@@ -194,20 +194,21 @@ impl Reader<'_> {
         }
     }
 
-    fn take_keys(&mut self, job: &Job, rows: &SelectedRows) -> Result<(), Fault> {
+    fn take_keys(&mut self, job: &ReaderJob, rows: &SelectedRows) -> Result<(), Fault> {
         let (plan, walk) = plan_of(job)?;
         let keys: Option<_> = rows.values()?.iter().map(|row| walk.key(row)).collect();
         self.tell_of_warnings(plan);
-        if let Job::Keys(_, wanted, _) = job {
+        if let ReaderJob::Keys(_, wanted, _) = job {
             self.queue.answer(self.shared, (plan, wanted), Some(keys.ok_or_else(unfit_key)?));
         }
         Ok(())
     }
 }
 
-fn plan_of(job: &Job) -> Result<(&Arc<ReadPlan>, &Walk), Fault> {
+fn plan_of(job: &ReaderJob) -> Result<(&Arc<ReadPlan>, &Walk), Fault> {
     match job {
-        Job::Keys(plan, ..) | Job::Task(Task { work: Work::Chunk { plan, .. }, .. }) => {
+        ReaderJob::Keys(plan, ..)
+        | ReaderJob::Task(Task { work: Work::Chunk { plan, .. }, .. }) => {
             Ok((plan, walk_of(plan)?))
         }
         _ => Err(unfit_key()),

@@ -1,6 +1,6 @@
 //! Describes tables, as many together as there are when the server is distant.
 
-use super::queue::Job;
+use super::queue::ReaderJob;
 use super::reader::{Reader, Spent};
 use super::rows::{selects_of, unfit_key};
 use crate::engine::EXCLUDE;
@@ -20,9 +20,9 @@ const FEW_ROWS_HELD: u64 = 100_000;
 impl Reader<'_> {
     pub(super) async fn describe_from(&mut self, first: Task) -> Result<(), Spent> {
         let (mut tasks, most) = (vec![first], (1 + 2 * self.queue.chunks_ahead()).min(MOST_TABLES));
-        let fits = |job: &Job| job.is_description() && job.grants() <= self.grants;
+        let fits = |job: &ReaderJob| job.is_description() && job.grants() <= self.grants;
         while tasks.len() < most
-            && let Some(Job::Task(task)) = self.queue.take(usize::MAX, fits)
+            && let Some(ReaderJob::Task(task)) = self.queue.take(usize::MAX, fits)
         {
             tasks.push(task);
         }
@@ -35,7 +35,7 @@ impl Reader<'_> {
             (Ok(()), _) => Ok(()),
             (Err(fault), [only]) => Err(Spent::by(only.id, fault)),
             (Err(_), _) => {
-                self.queue.put_back(tasks.into_iter().map(Job::Alone));
+                self.queue.put_back(tasks.into_iter().map(ReaderJob::Alone));
                 Err(Spent(Vec::new()))
             }
         }

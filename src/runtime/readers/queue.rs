@@ -16,7 +16,7 @@ const CHUNK_TIME: Duration = Duration::from_millis(2);
 /// Their rows may all come to be in memory.
 const MOST_CHUNKS_AHEAD: usize = 15;
 
-pub(super) enum Job {
+pub(super) enum ReaderJob {
     Task(Task),
     /// A description that has failed together with others.
     Alone(Task),
@@ -24,7 +24,7 @@ pub(super) enum Job {
     Keys(Arc<ReadPlan>, KeysWanted, u64),
 }
 
-impl Job {
+impl ReaderJob {
     pub(super) fn grants(&self) -> u64 {
         match self {
             Self::Task(task) | Self::Alone(task) => task.grants,
@@ -44,9 +44,9 @@ impl Job {
 
 #[derive(Default)]
 pub(super) struct Queue {
-    jobs: RefCell<VecDeque<Job>>,
+    jobs: RefCell<VecDeque<ReaderJob>>,
     has_changed: Notify,
-    /// The chunks that wait for a [`Job::Keys`].
+    /// The chunks that wait for a [`ReaderJob::Keys`].
     unbounded: RefCell<Vec<Task>>,
     /// The shortest that any reader has had.
     round_trip: Cell<Option<Duration>>,
@@ -63,18 +63,20 @@ impl Queue {
             let reckoned = boundaries.width(*rows).and_then(|it| walk.reckoned_boundary(range, it));
             let (end, wanted) = boundaries.next(range, (*rows, self.chunks_ahead()), reckoned);
             drop(boundaries);
-            self.put_back(wanted.map(|wanted| Job::Keys(Arc::clone(plan), wanted, task.grants)));
+            self.put_back(
+                wanted.map(|wanted| ReaderJob::Keys(Arc::clone(plan), wanted, task.grants)),
+            );
             let Some(end) = end else { return self.unbounded.borrow_mut().push(task) };
             if end != range.until {
                 shared.report(ReaderNews::Boundary(task.id, end.clone()));
                 range.until = end;
             }
         }
-        self.jobs.borrow_mut().push_back(Job::Task(task));
+        self.jobs.borrow_mut().push_back(ReaderJob::Task(task));
         self.has_changed.notify_waiters();
     }
 
-    /// Takes the answer to a [`Job::Keys`]. Without one, gives the tasks that have waited for it.
+    /// Takes the answer to a [`ReaderJob::Keys`]. Without one, gives the tasks that have waited for it.
     pub(super) fn answer(
         &self,
         shared: &Shared,
@@ -95,7 +97,7 @@ impl Queue {
     }
 
     /// In front of the others.
-    pub(super) fn put_back(&self, jobs: impl IntoIterator<Item = Job>) {
+    pub(super) fn put_back(&self, jobs: impl IntoIterator<Item = ReaderJob>) {
         for job in Vec::from_iter(jobs).into_iter().rev() {
             self.jobs.borrow_mut().push_front(job);
             self.has_changed.notify_waiters();
@@ -107,7 +109,11 @@ impl Queue {
     }
 
     /// The first job that fits, among the first `within`.
-    pub(super) fn take(&self, within: usize, fits: impl Fn(&Job) -> bool) -> Option<Job> {
+    pub(super) fn take(
+        &self,
+        within: usize,
+        fits: impl Fn(&ReaderJob) -> bool,
+    ) -> Option<ReaderJob> {
         let mut jobs = self.jobs.borrow_mut();
         let at = jobs.iter().take(within).position(fits)?;
         self.has_changed.notify_waiters();
@@ -115,7 +121,7 @@ impl Queue {
     }
 
     /// The same, once there is one. Cancel-safe.
-    pub(super) async fn next(&self, within: usize, fits: impl Fn(&Job) -> bool) -> Job {
+    pub(super) async fn next(&self, within: usize, fits: impl Fn(&ReaderJob) -> bool) -> ReaderJob {
         loop {
             match self.take(within, &fits) {
                 Some(job) => return job,

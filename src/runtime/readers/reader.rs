@@ -7,7 +7,7 @@ use std::sync::Arc;
 use mysql_common::value::convert::from_value_opt;
 
 use super::held::HeldRows;
-use super::queue::{Job, Queue};
+use super::queue::{Queue, ReaderJob};
 use super::rows::{encode_all, hold, selects, wall_time};
 use super::shared::{FromReader, Shared};
 use super::turns::Turn;
@@ -57,13 +57,13 @@ impl Spent {
 
 impl Reader<'_> {
     /// It may take more jobs of the same kind.
-    pub(super) async fn perform(&mut self, job: Job) -> Result<(), Spent> {
+    pub(super) async fn perform(&mut self, job: ReaderJob) -> Result<(), Spent> {
         match job {
-            Job::Alone(task) => self.describe(vec![task]).await,
-            Job::Task(task) if matches!(task.work, Work::Describe { .. }) => {
+            ReaderJob::Alone(task) => self.describe(vec![task]).await,
+            ReaderJob::Task(task) if matches!(task.work, Work::Describe { .. }) => {
                 self.describe_from(task).await
             }
-            Job::Task(task) if !matches!(task.work, Work::Chunk { .. }) => {
+            ReaderJob::Task(task) if !matches!(task.work, Work::Chunk { .. }) => {
                 let id = task.id;
                 let is_usable = self.read(task).await.map_err(|fault| Spent::by(id, fault))?;
                 if is_usable { Ok(()) } else { Err(Spent(Vec::new())) }
