@@ -68,16 +68,16 @@ pub(super) async fn follow(
                 None => {}
             }
         }
-        let parents = plans.known(&name).into_iter().flat_map(|table| table.cascading_parents());
-        left.extend(parents.map(|parent| (parent.clone(), false)));
+        let sources = plans.known(&name).into_iter().flat_map(|table| table.parents_and_parts());
+        left.extend(sources.map(|source| (source.clone(), false)));
     }
     tables.extend(ddl.copy().map(|(_, original)| original.clone()));
-    forget_without_room(tables, databases, plans).await
+    forget_without_room((tables, databases), ddl.may_create_nothing(), plans).await
 }
 
 async fn forget_without_room(
-    mut tables: Vec<TableName>,
-    mut databases: Vec<String>,
+    (mut tables, mut databases): (Vec<TableName>, Vec<String>),
+    may_be_old: bool,
     plans: &mut Plans<'_>,
 ) -> Result<(), Fault> {
     tables.retain(|name| plans.catalog.get(name).is_some() && !is_needed(name, plans));
@@ -85,7 +85,11 @@ async fn forget_without_room(
     if tables.is_empty() && databases.is_empty() {
         return Ok(());
     }
-    let allowance = plans.cx.source(Ask::Allowance).await?;
+    let mut allowance = plans.cx.source(Ask::Allowance).await?;
+    // A database that was forgotten must not come back as a new one. Forgetting frees only a little.
+    if may_be_old && !databases.is_empty() {
+        allowance /= 2;
+    }
     if plans.catalog.size() > allowance && foreign_count(plans) > allowance && !keeps_all(plans) {
         tables.iter().for_each(|name| drop(plans.catalog.remove(name)));
         // The catalog holds no database of which it lacks a table.

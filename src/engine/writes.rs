@@ -120,7 +120,9 @@ impl Write {
             lacks_rows(&targets)
         );
         let grant = match reach {
-            Reach::Any => "TRIGGER and SHOW VIEW on *.*, so that binwake can see where it leads",
+            Reach::Any => {
+                "SELECT, TRIGGER and SHOW VIEW on *.*, so that binwake can see where it leads"
+            }
             Reach::Databases(_) if self.sources.is_some() => {
                 "TRIGGER on what it writes, so that binwake can see that no trigger takes it further"
             }

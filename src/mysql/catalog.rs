@@ -148,7 +148,7 @@ impl Inspector {
         Ok(())
     }
 
-    /// Adds the tables whose cascades reach captured ones, in whichever database they are.
+    /// Adds the tables whose cascades or rows reach captured ones, in whichever database they are.
     async fn read_ancestors(
         &mut self,
         filter: &TableFilter,
@@ -165,8 +165,8 @@ impl Inspector {
                 catalog.set(name.clone(), Ok(table).into());
             }
             let table = catalog.get(&name).and_then(Entry::known);
-            let parents = table.into_iter().flat_map(|table| table.cascading_parents());
-            left.extend(parents.filter(|&parent| met.insert(parent.clone())).cloned());
+            let sources = table.into_iter().flat_map(|table| table.parents_and_parts());
+            left.extend(sources.filter(|&source| met.insert(source.clone())).cloned());
         }
         Ok(())
     }

@@ -12,6 +12,11 @@ impl Table {
         self.foreign_keys.iter().filter(|key| cascades(key)).map(|key| &key.parent)
     }
 
+    /// Those, and the tables whose rows it shows if it is a `MERGE` table.
+    pub(crate) fn parents_and_parts(&self) -> impl Iterator<Item = &TableName> {
+        self.cascading_parents().chain(&self.union)
+    }
+
     /// Whether they differ in nothing that rows are read or written by, but for defaults.
     pub(crate) fn has_the_shape_of(&self, other: &Self) -> bool {
         let is_same = |(a, b): (&Column, &Column)| a.kind == b.kind;

@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::mysql::Server;
 
-/// Readers take a third of `max_connections`, and no more than this.
+/// Readers take a third of `max_connections`, and no more than this. Stalled ones take as many again.
 const MOST_READERS: u64 = 64;
 /// While others wait, a pipeline keeps its last connection for so long, and an idle one for so long.
 const TURN: Duration = Duration::from_secs(5);

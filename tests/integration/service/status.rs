@@ -61,6 +61,8 @@ fn status_follows_a_pipeline_from_before_its_first_run_to_after_its_last() {
 fn status_finds_no_lag_at_the_end_and_does_not_guess_under_a_shared_server_id() {
     let mut fleet = Fleet::on(&Mysql::private("mysql-5.7", &[]), &Kafka::shared(), 2);
     fleet.set("mysql.server_id", 77);
+    // So that each has a connection of its own.
+    fleet.set("mysql.timeout", "3{{ iteration }}s");
     let _running = fleet.spawn(&[]);
     fleet.assert_exact();
     wait_until("both to be caught up", || {

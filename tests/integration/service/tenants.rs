@@ -28,7 +28,10 @@ fn a_pipeline_without_room_keeps_another_tenants_tables_only_once_it_needs_them(
     // Each of two pipelines has room for so many.
     other.sql(&String::from_iter((0..5000).map(|it| format!("CREATE DATABASE filler{it};"))));
     // The original and its database are forgotten with the copy, which makes room for two more.
-    other.sql("CREATE TABLE surplus LIKE t; CREATE DATABASE filler_a; CREATE DATABASE filler_b");
+    other.sql(&format!(
+        "CREATE TABLE surplus LIKE t; CREATE DATABASE IF NOT EXISTS {theirs} CHARSET koi8r;
+         CREATE DATABASE filler_a; CREATE DATABASE filler_b"
+    ));
     let child_of = |parent: &str| {
         format!("(id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES {parent} (id) ON DELETE CASCADE)")
     };
@@ -37,12 +40,14 @@ fn a_pipeline_without_room_keeps_another_tenants_tables_only_once_it_needs_them(
          RENAME TABLE unneeded TO _unneeded_del, _unneeded_gho TO unneeded;
          CREATE TABLE template LIKE t; CREATE TABLE moved LIKE t; CREATE TABLE restless LIKE t;
          INSERT INTO moved VALUES (1, 1); INSERT INTO restless VALUES (1, 1);
+         CREATE TABLE their_part {COLUMNS} ENGINE MyISAM;
          CREATE TABLE middle {}; INSERT INTO middle VALUES (1), (2)",
         child_of("t")
     ));
     catch_up_together(&ours, &other);
     let kept = state();
-    assert!(kept.contains("roomy") && !kept.contains("template") && !kept.contains("middle"));
+    assert!(kept.contains("roomy"));
+    assert_eq!(["template", "middle", "koi8r"].map(|it| kept.contains(it)), [false; 3]);
 
     ours.sql(&format!(
         "CREATE TABLE copied LIKE {theirs}.template; INSERT INTO copied VALUES (1, 1);
@@ -52,6 +57,7 @@ fn a_pipeline_without_room_keeps_another_tenants_tables_only_once_it_needs_them(
          ALTER TABLE restless ADD first_one INT FIRST;
          CREATE TABLE child {}; INSERT INTO child VALUES (1), (2);
          CREATE TABLE part {COLUMNS} ENGINE MyISAM;
+         CREATE TABLE our_whole {COLUMNS} ENGINE MERGE UNION ({theirs}.their_part);
          CREATE TABLE {theirs}.whole {COLUMNS} ENGINE MERGE UNION (part) INSERT_METHOD LAST",
         child_of(&format!("{theirs}.middle"))
     ));
@@ -61,7 +67,8 @@ fn a_pipeline_without_room_keeps_another_tenants_tables_only_once_it_needs_them(
     assert_none(&ours.end_differences(&ours.tables()));
     assert_eq!(ours.outlines("copied")[0], r#"c {"id":1}"#);
     let state = state();
-    assert!(state.contains("middle") && !state.contains("unneeded"));
+    let knows = |table| state.contains(&format!(r#""table":"{table}"}}}},{{"table":{{"known""#));
+    assert!(knows("middle") && knows("their_part") && !state.contains("unneeded"));
 
     // This parent is gone by the time that the pipeline would look it up.
     other.sql(&format!("CREATE TABLE brief {}; INSERT INTO brief VALUES (2)", child_of("t")));
