@@ -16,7 +16,7 @@ const STATE_BITS: u8 = 0x0F;
 const HAS_SENT_LINKS: u8 = 0x10;
 const HAS_OCCUPANTS: u8 = 0x20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RowState {
     /// As the log or the server has shown it.
     Known,

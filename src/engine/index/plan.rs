@@ -109,6 +109,11 @@ impl IndexPlan {
         format::row_identity(self.key.iter().map(|&position| &row[position]))
     }
 
+    #[inline]
+    pub(crate) fn is_changed_by(&self, &Change { before, after }: &Change<'_>) -> bool {
+        before.zip(after).is_none_or(|(old, new)| self.columns().any(|at| old[at] != new[at]))
+    }
+
     /// Appends what the change makes of the index. An update of other columns gives nothing,
     /// unless `is_always_written`.
     #[inline]
@@ -119,11 +124,11 @@ impl IndexPlan {
         scratch: &mut format::Scratch,
         records: &mut Records,
     ) -> Result<(), EncodeError> {
+        if !is_always_written && !self.is_changed_by(change) {
+            return Ok(());
+        }
         let (mut before, after) = (change.before, change.after);
         if let (Some(old), Some(new)) = (before, after) {
-            if !is_always_written && self.columns().all(|at| old[at] == new[at]) {
-                return Ok(());
-            }
             before = before.filter(|_| self.key.iter().any(|&at| old[at] != new[at]));
         }
         for (row, is_there) in [(before, false), (after, true)] {

@@ -40,7 +40,10 @@ pub(in crate::engine) fn note_change(
             || cx.config().kafka.delivery == Delivery::AtLeastOnce;
         index.write_change(change, is_always_written, scratch, records)?;
         snapshots.cascades.note_written(cx, table, records, mark);
-        snapshots.note_indexed(change, index);
+        // Else a chunk that sends the row must index it too, since the index tells what was sent.
+        if index.is_changed_by(change) {
+            snapshots.note_indexed(change, index);
+        }
     }
     let Some(before) = change.before.filter(|_| has_cascaded) else { return Ok(()) };
     for edge in &node.children {
@@ -203,17 +206,17 @@ impl Cascading<'_, '_> {
                 indexes[at] &= sends[at];
                 continue;
             }
+            let is_sent = sends[at] && self.plans.cx.config().records.skips(Operation::Update);
             let is_owed = match row.occupants.in_topic {
                 // A repair has settled the key, and so will not delete it.
-                Occupant::NONE => in_topic.binary_search(&at).is_ok(),
+                Occupant::NONE => is_sent || in_topic.binary_search(&at).is_ok(),
                 _ => sends[at],
             };
             if is_owed {
                 row.occupants.in_topic = Occupant::UNKNOWN;
                 self.put((table, &plan), (key.into(), row), Some(number));
             }
-            sends[at] &= self.plans.cx.config().records.skips(Operation::Update);
-            indexes[at] = false;
+            (sends[at], indexes[at]) = (is_sent, false);
         }
     }
 

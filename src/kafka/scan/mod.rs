@@ -225,7 +225,7 @@ impl TopicScanner {
                         // What was fetched ahead would be outdated by the next reading.
                         self.fetcher.forget_leaders();
                         return Err(match error {
-                            WalkError::StoredBatch(bad) => self.unreadable(topic, next, bad),
+                            WalkError::Batch(bad) => self.unreadable(topic, next, bad),
                             WalkError::Visit(fault) => fault,
                         });
                     }

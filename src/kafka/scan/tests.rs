@@ -91,7 +91,7 @@ fn walk(
     };
     match wanted.walk(answer, wanted.at_or_after(0), &mut Decompressor::default(), &mut visit) {
         Ok(next) => Ok((offsets, next)),
-        Err(WalkError::StoredBatch(bad)) => Err(bad),
+        Err(WalkError::Batch(bad)) => Err(bad),
         Err(WalkError::Visit(fault)) => panic!("{fault:?}"),
     }
 }

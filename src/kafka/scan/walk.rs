@@ -55,13 +55,13 @@ pub(in crate::kafka) struct WantedOffsets<'a> {
 
 #[derive(Debug)]
 pub(in crate::kafka) enum WalkError {
-    StoredBatch(BadBatch),
+    Batch(BadBatch),
     Visit(Fault),
 }
 
 impl From<BadBatch> for WalkError {
     fn from(bad: BadBatch) -> Self {
-        Self::StoredBatch(bad)
+        Self::Batch(bad)
     }
 }
 
