@@ -293,8 +293,6 @@ impl Reader {
         let world = self.world();
         world.clock.until(NEVER, || self.held.is_view_accepted.get()).await;
         world.dice.reach(Reached::View);
-        let writes = Rc::default();
-        world.workload.beside_view.replace(Rc::downgrade(&writes));
         for piece in rows.chunks(limit.min(world.dice.number(1..9))) {
             self.query().await?;
             self.hand_over(self.encode(plan, piece).map(Some)).await;

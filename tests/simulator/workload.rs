@@ -4,7 +4,6 @@
 //! That is where the races are.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Weak;
 use std::time::Duration;
 
 use super::binlog::Event;
@@ -21,9 +20,6 @@ pub(super) const AT_ONCE: [Duration; 2] = [Duration::ZERO; 2];
 /// Each steady write may cost several queries, and nothing catches up with a writer that is faster
 /// than itself. So it pauses when it is so many entries ahead.
 const MOST_STEADY_LAG: usize = 100;
-/// A table without a key grows with each write, and so does the time that its view takes. Without
-/// a limit, a few rounds of reading could use up any number of steady writes.
-const MOST_WRITES_BESIDE_A_VIEW: usize = 40;
 
 pub(super) struct Workload {
     /// Rows have ids below this.
@@ -35,8 +31,6 @@ pub(super) struct Workload {
     pub cascaded: RefCell<Vec<(usize, i32)>>,
     /// So many more times, a reader's query meets a write although all other work has ceased.
     pub steady_writes: Cell<usize>,
-    /// How many of those the view that is being sent has met. Its reader holds the count.
-    pub beside_view: RefCell<Weak<Cell<usize>>>,
     left: Cell<usize>,
     /// Work comes in one of so many waits.
     eagerness: usize,
@@ -51,7 +45,6 @@ impl Workload {
             slowness: *dice.pick(&[1, 2, 8, 100]).unwrap(),
             cascaded: RefCell::default(),
             steady_writes: Cell::new(0),
-            beside_view: RefCell::default(),
             left: Cell::new(dice.number(30..150)),
             eagerness: 16 << dice.number(0..3),
             last_stamp: Cell::new(0),
@@ -95,10 +88,7 @@ pub(super) fn work_beside_reader(world: &World) {
         let (mut mysql, judge) = (world.mysql(), world.judge.borrow());
         let read = judge.checkpoint.as_ref().map_or(0, |it| mysql.first_unread(&it.position));
         drop(judge);
-        let beside_view = world.workload.beside_view.borrow().upgrade().unwrap_or_default();
-        if mysql.log.len() < read + MOST_STEADY_LAG && beside_view.get() < MOST_WRITES_BESIDE_A_VIEW
-        {
-            beside_view.update(|writes| writes + 1);
+        if mysql.log.len() < read + MOST_STEADY_LAG {
             world.workload.steady_writes.set(left);
             Session { world, mysql: &mut mysql }.write(6, 0, Logging::Row);
         }

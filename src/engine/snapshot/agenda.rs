@@ -238,15 +238,24 @@ impl Agenda {
     }
 
     pub(crate) fn has_awaited(&self) -> bool {
-        self.awaited.iter().any(|(name, &(left, statements))| {
-            let can_end = |scan: &Scan| scan.purpose.is_snapshot() || statements < MOST_STATEMENTS;
-            left > 0 && self.scan(name).is_some_and(can_end) && !self.paused.contains(name)
+        self.unfinished().any(|(name, scan, statements)| {
+            (scan.purpose.is_snapshot() || statements < MOST_STATEMENTS)
+                && !self.paused.contains(name)
         })
     }
 
     /// Whether a scan is left that was awaited, or still is.
     pub(crate) fn has_unfinished(&self) -> bool {
-        self.awaited.iter().any(|(name, &(left, _))| left > 0 && self.scan(name).is_some())
+        self.unfinished().next().is_some()
+    }
+
+    /// Each with the DDL on its table since. An audit waits for all other scans, of which there may
+    /// always be a new one, so it does not count beside those.
+    fn unfinished(&self) -> impl Iterator<Item = (&TableName, &Scan, u32)> {
+        self.awaited.iter().filter_map(|(name, &(left, statements))| {
+            let counts = |scan: &&Scan| left > 0 && (!scan.is_audit() || self.pending.is_empty());
+            Some((name, self.scan(name).filter(counts)?, statements))
+        })
     }
 
     pub(crate) fn kept(&self, name: &TableName) -> &[i64] {

@@ -12,13 +12,16 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
-use super::doubted::Trigger;
+use super::doubted::{Basis, Trigger};
 use crate::model::Place;
 
 /// A window that would hold more keys is given up, and its chunk is read again.
 const MOST_KEYS: usize = 100_000;
 /// A full scan takes long and is dear to repeat. Past this, its window covers fewer hashes instead.
 const MOST_KEYS_OF_A_SCAN: usize = 900_000;
+/// Each replayed trigger can set off several for other windows, whose replays do the same. A chunk
+/// that is read again has none of those.
+const MOST_REPLAYED: usize = 256;
 
 /// What the stream has done to one table since a chunk was dispatched.
 #[derive(Default)]
@@ -27,6 +30,8 @@ pub(crate) struct Window {
     /// The other keys that the stream has written to the cascade index.
     indexed: HashSet<u128>,
     triggers: Vec<Trigger>,
+    /// How many of them come from the replay of another window.
+    replayed: usize,
     /// Where the last transaction with rows of the table starts.
     last_change: Option<Place>,
     /// An XA commit may show later than the server says, and the reader has not waited for it.
@@ -88,7 +93,8 @@ impl Window {
     }
 
     pub(super) fn note_trigger(&mut self, trigger: &Trigger) {
-        if self.triggers.len() >= MOST_KEYS_OF_A_SCAN {
+        self.replayed += usize::from(trigger.basis == Basis::Replayed);
+        if self.triggers.len() >= MOST_KEYS_OF_A_SCAN || self.replayed > MOST_REPLAYED {
             self.spoil();
         } else if !self.is_spoilt {
             self.triggers.push(trigger.clone());
