@@ -290,11 +290,12 @@ fn cause_and_fix(
         1040 => passing("raise the server's max_connections, or run fewer pipelines against it"),
         1203 => passing(&format!(
             "raise the server's max_user_connections, or run ALTER USER {account} WITH \
-             MAX_USER_CONNECTIONS and a number: three for each pipeline are enough"
+             MAX_USER_CONNECTIONS and a number: three for each pipeline are enough, and many \
+             in one process need far fewer"
         )),
         1226 if subcode == Some(Subcode::SessionLimit) => passing(&format!(
             "run ALTER USER {account} WITH MAX_USER_CONNECTIONS 0, or with a higher number: three \
-             for each pipeline are enough"
+             for each pipeline are enough, and many in one process need far fewer"
         )),
         1226 => passing(&format!(
             "run ALTER USER {account} WITH MAX_QUERIES_PER_HOUR 0 MAX_UPDATES_PER_HOUR 0 \

@@ -40,6 +40,8 @@ pub(crate) struct Rows<'s> {
 const READING_ROWS: Doing = Doing::Other("cannot read the rows");
 /// Each counts towards the server's `max_prepared_stmt_count` until it is answered.
 const MOST_PREPARED: usize = 32;
+/// The most that `lock_wait_timeout` takes.
+const LONGEST_LOCK_WAIT: u64 = 31_536_000;
 
 impl Scanner {
     pub(crate) async fn open(server: &Server, spool: SpoolSettings) -> Result<Self, Fault> {
@@ -51,11 +53,14 @@ impl Scanner {
             }
             false => "max_execution_time = 0",
         };
+        // The server does not notice that we have hung up while a statement waits for a lock.
+        let patience = server.endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE).as_secs();
+        let patience = patience.clamp(1, LONGEST_LOCK_WAIT);
         // A key may be a day that does not exist.
         let session = format!(
             "SET SESSION {limits}, wait_timeout = 28800, net_write_timeout = 28800, sql_big_selects = 1, \
              sql_mode = 'ALLOW_INVALID_DATES', max_sort_length = 16384, sort_buffer_size = 4194304, \
-             character_set_results = binary"
+             character_set_results = binary, lock_wait_timeout = {patience}"
         );
         let settings = [
             &session,

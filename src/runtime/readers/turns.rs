@@ -14,7 +14,7 @@ use crate::mysql::Server;
 /// Readers take a third of `max_connections`, and no more than this. Stalled ones take as many again.
 const MOST_READERS: u64 = 64;
 /// While others wait, a pipeline keeps its last connection for so long, and an idle one for so long.
-const TURN: Duration = Duration::from_secs(5);
+pub(super) const TURN: Duration = Duration::from_secs(5);
 const IDLE_TURN: Duration = Duration::from_millis(100);
 /// A reader whose rows are not taken for so long counts as stalled.
 pub(super) const STALLED_AFTER: Duration = Duration::from_secs(1);
@@ -145,8 +145,9 @@ impl Turn {
         }
     }
 
-    /// Waits for the pipeline in the middle of a query. After `patience`, another reader gets the turn.
-    pub(super) async fn wait_for<F: Future>(&self, pipeline: F, patience: Duration) -> F::Output {
+    /// Waits for the pipeline or for a lock, in the middle of a query. After `patience`, another
+    /// reader gets the turn.
+    pub(super) async fn wait_for<F: Future>(&self, awaited: F, patience: Duration) -> F::Output {
         let make_room = async {
             if !self.has_stalled.get() {
                 tokio::time::sleep(patience).await;
@@ -155,7 +156,7 @@ impl Turn {
             }
             std::future::pending().await
         };
-        tokio::select! { biased; outcome = pipeline => outcome, never = make_room => never }
+        tokio::select! { biased; outcome = awaited => outcome, never = make_room => never }
     }
 
     /// For a reader that has work. `is_last` says that its pipeline has no other.

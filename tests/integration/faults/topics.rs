@@ -50,7 +50,8 @@ fn batches_that_wait_compressed_for_more_records_arrive_whole() {
         let rows = (turn * 75..).take(75).map(|id| format!("({id}, SHA2({id}, 512))"));
         format!("INSERT INTO t{} VALUES {};", turn % 20, Vec::from_iter(rows).join(","))
     });
-    pipeline.sql(&String::from_iter(inserts));
+    // Between two transactions, a commit could empty the buffer before it fills.
+    pipeline.sql(&format!("BEGIN; {} COMMIT", String::from_iter(inserts)));
     assert_eq!(pipeline.catch_up().summary()["records"], 7500);
     pipeline.assert_matches();
     let stored = |table: &String| pipeline.kafka.stored_batches(&pipeline.topic(table), 0);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{assert_read_once, insert, keys_read, numbered, under_writes};
-use crate::support::{Kafka, Mysql, Pipeline, packet_relay, wait_until};
+use crate::support::{Kafka, Mysql, Outcome, Pipeline, packet_relay, wait_until};
 
 /// A snapshot that would take minutes, once it has sent some rows.
 fn slow(pipeline: &mut Pipeline) -> crate::support::Running {
@@ -80,6 +80,27 @@ fn it_holds_up_neither_writers_nor_ddl_and_waits_for_no_open_transaction() {
     pipeline.catch_up();
     pipeline.assert_matches();
     assert_read_once(&pipeline, "t");
+}
+
+#[test]
+fn a_locked_table_is_named_and_no_query_is_left_waiting_for_it() {
+    let pipeline = Pipeline::new(&numbered("t", 3)).with("mysql.timeout", "5s");
+    pipeline.catch_up();
+    let (mut running, mut locker) = (pipeline.start(), pipeline.session());
+    locker.sql("LOCK TABLES t WRITE");
+    let table = format!("{}.t", pipeline.database);
+    Outcome::of(&mut pipeline.command("snapshot", &[&table])).succeeds();
+    running.wait_for_log(&format!("for the server to open {table}"));
+    running.kill();
+    let waiting = format!(
+        "SELECT COUNT(*) FROM information_schema.processlist
+         WHERE state LIKE 'Waiting for table%' AND info LIKE '%`{}`%'",
+        pipeline.database
+    );
+    wait_until("the query to end", || pipeline.mysql.value(&waiting) == "0");
+    locker.sql("UNLOCK TABLES");
+    pipeline.catch_up().says(&["snapshot: done"]);
+    pipeline.assert_matches();
 }
 
 #[test]
