@@ -15,7 +15,7 @@ use crate::model::{Purpose, Request, Scan};
 /// From the last fault. It covers the latest answer and the longest pause, with time to spare.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Far more than the few rounds of reading that a run may take.
-const STEADY_WRITES: usize = 2000;
+const STEADY_WRITES: usize = 4000;
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 struct Operator {

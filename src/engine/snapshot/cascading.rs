@@ -40,7 +40,7 @@ pub(in crate::engine) fn note_change(
             || cx.config().kafka.delivery == Delivery::AtLeastOnce;
         index.write_change(change, is_always_written, scratch, records)?;
         snapshots.cascades.note_written(cx, table, records, mark);
-        // Else a chunk that sends the row must index it too, since the index tells what was sent.
+        // After any other change, a chunk that sends the row indexes it too, as what the topic has.
         if index.is_changed_by(change) {
             snapshots.note_indexed(change, index);
         }
@@ -375,7 +375,11 @@ impl Cascading<'_, '_> {
                         let in_table = occupants.in_table.or(arriving);
                         (*sent_links, Occupants { in_table, ..*occupants })
                     }
-                    None if is_taken => (None, Occupants::UNKNOWN),
+                    // Only the topic can tell whether the row that is there was sent.
+                    None if is_taken => {
+                        self.give_up(trigger, true);
+                        continue;
+                    }
                     None => (None, Occupants { in_topic: Occupant::NONE, in_table: arriving }),
                 };
             only.iter_mut().for_each(|only| _ = only.insert(key.clone()));
