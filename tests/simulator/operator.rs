@@ -14,8 +14,8 @@ use crate::model::{Purpose, Request, Scan};
 
 /// From the last fault. It covers the latest answer and the longest pause, with time to spare.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// Far more than the few rounds of reading that a run may take.
-const STEADY_WRITES: usize = 4000;
+/// More than a run's eight rounds of reading meet, although a table without a key grows in each.
+const STEADY_WRITES: usize = 10_000;
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 struct Operator {
