@@ -32,17 +32,10 @@ impl TopicNames {
         }
     }
 
-    /// What suits all the tables that share the topic.
-    pub(super) fn kind_of(&self, topic: &str) -> TopicKind {
-        match self.keyless.get(topic).is_none_or(HashSet::is_empty) {
-            true => TopicKind::Keyed,
-            false => TopicKind::Keyless,
-        }
-    }
-
-    /// The same, if `table` has a key by now, whatever was noted of it.
-    pub(super) fn kind_beside(&self, topic: &str, table: &TableName) -> TopicKind {
-        match self.keyless.get(topic).into_iter().flatten().all(|it| it == table) {
+    /// What suits all the tables that share the topic, if `table` asks for `own` by now.
+    pub(super) fn kind_of(&self, topic: &str, table: &TableName, own: TopicKind) -> TopicKind {
+        let mut keyless = self.keyless.get(topic).into_iter().flatten();
+        match own == TopicKind::Keyed && keyless.all(|it| it == table) {
             true => TopicKind::Keyed,
             false => TopicKind::Keyless,
         }

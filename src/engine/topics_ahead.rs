@@ -89,8 +89,5 @@ fn kind_of(plans: &Plans<'_>, name: &TableName, topic: &str) -> Option<TopicKind
     if plans.outline_of(name).is_some() && !plans.encoder(table).ok()?.uses_target() {
         return None;
     }
-    Some(match plans.keys_of(table).ok()?.0 {
-        TopicKind::Keyed => plans.topic_names.kind_beside(topic, &table.name),
-        _ => TopicKind::Keyless,
-    })
+    Some(plans.topic_names.kind_of(topic, &table.name, plans.keys_of(table).ok()?.0))
 }

@@ -32,7 +32,7 @@ pub(in crate::engine) async fn open_route(
         return Err(refuse(format!("that topic holds the rows of {owner}")));
     }
     let kind = if outline.kind == TopicKind::Keyed {
-        plans.topic_names.kind_of(topic)
+        plans.topic_names.kind_of(topic, name, outline.kind)
     } else {
         outline.kind
     };
