@@ -2,6 +2,8 @@
 //!
 //! Most of these run without transactions, where a batch that is written twice stays visible.
 
+use std::time::Duration;
+
 use super::inject::RETRYING;
 use super::rig::{Rig, insert_rows};
 use super::{own_kafka, own_mysql};
@@ -69,12 +71,12 @@ fn a_leader_shuts_down_and_another_freezes() {
 
 #[test]
 fn a_connection_that_was_quiet_for_too_long_is_not_trusted() {
-    // Other traffic would move the position, and a commit of that could be frozen half-way.
+    // Other traffic would move the position, and its commits would keep the connection busy.
     let rig = patient(own_mysql("on"), "at-least-once");
-    let mut rig = rig.with("kafka.properties.connections.max.idle.ms", 4000).started();
-    // The look at the topics that follows a change uses the same connections.
-    rig.sql("DO SLEEP(12)");
-    rig.kafka_link().freeze();
+    let mut rig = rig.with("kafka.properties.connections.max.idle.ms", 2000).started();
+    rig.expect("the producer's connection was forgotten", |rig| {
+        rig.kafka_link().forget_quiet(Duration::from_secs(7))
+    });
     rig.sql(BUMP);
     let due = rig.changes_made();
     rig.expect("the changes arrived", |rig| rig.arrived() >= due);

@@ -4,6 +4,7 @@ mod broker;
 mod packets;
 mod service;
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -45,6 +46,8 @@ struct State {
     bytes: usize,
     /// Connections are numbered from 0, and those below this number are frozen.
     frozen_below: usize,
+    /// And these, for having been quiet.
+    forgotten: BTreeSet<usize>,
     ended: bool,
 }
 
@@ -132,7 +135,8 @@ impl Proxy {
     }
 
     pub(crate) fn thaw(&self) {
-        self.shared.lock().frozen_below = 0;
+        let mut state = self.shared.lock();
+        (state.frozen_below, state.forgotten) = Default::default();
         self.shared.changed.notify_all();
     }
 
@@ -168,7 +172,8 @@ impl Shared {
                 state.frozen_below = state.accepted;
             }
         }
-        let state = self.changed.wait_while(state, |state| number < state.frozen_below).unwrap();
+        let is_frozen = |it: &mut State| number < it.frozen_below || it.forgotten.contains(&number);
+        let state = self.changed.wait_while(state, is_frozen).unwrap();
         if let Some(rate) = state.bytes_per_second {
             drop(state);
             thread::sleep(Duration::from_secs(length as u64) / rate);

@@ -1,8 +1,10 @@
 //! The proxy in front of one real Kafka broker. It reads just enough of the protocol to put its own
 //! address in place of the broker's, and to pick out a commit.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::time::{Duration, Instant};
 
 use memchr::memmem;
 
@@ -43,6 +45,10 @@ pub(super) struct Plot {
     commit_version: u16,
     /// The key of each request so far.
     requests: Vec<u16>,
+    /// When each connection got its last answer, unless it is owed another.
+    quiet_since: BTreeMap<usize, Instant>,
+    /// The connection that carried the last change records.
+    producer: Option<usize>,
 }
 
 /// One topic joins a transaction in place of another.
@@ -97,6 +103,18 @@ impl Proxy {
         self.shared.plot(|plot| plot.requests.extract_if(.., |it| *it == key).count())
     }
 
+    /// Freezes the connections that have been quiet for so long, as a load balancer forgets them.
+    /// It does nothing unless the one with the last change records is among them, and says which.
+    pub(crate) fn forget_quiet(&self, limit: Duration) -> bool {
+        let state = &mut *self.shared.lock();
+        let Plot { quiet_since, producer, .. } = state.broker.as_ref().unwrap();
+        let quiet = quiet_since.iter().filter(|(_, since)| since.elapsed() >= limit);
+        let quiet = Vec::from_iter(quiet.map(|(number, _)| *number));
+        let has_producer = producer.is_some_and(|it| quiet.contains(&it));
+        state.forgotten.extend(quiet.into_iter().filter(|_| has_producer));
+        has_producer
+    }
+
     pub(crate) fn largest_request(&self) -> usize {
         self.shared.plot(|plot| plot.largest_request)
     }
@@ -133,6 +151,7 @@ fn exchange(
     has_produced: &mut bool,
 ) -> io::Result<bool> {
     let mut request = read_frame(client)?;
+    shared.plot(|plot| plot.quiet_since.remove(&number));
     shared.admit(number, request.len());
     let api = u16::from_be_bytes([request[4], request[5]]);
     let version = u16::from_be_bytes([request[6], request[7]]);
@@ -160,6 +179,7 @@ fn exchange(
     });
     let (mishap, late) = shared.plot(|plot| {
         plot.has_seen_changes |= has_changes;
+        plot.producer = has_changes.then_some(number).or(plot.producer);
         plot.requests.push(api);
         plot.largest_request = plot.largest_request.max(request.len());
         let is_due = match plot.mishap {
@@ -186,6 +206,7 @@ fn exchange(
             shared.plot(|plot| replace(&mut answer, &plot.addresses));
             shared.lock().service.iter().for_each(|it| it.edit(api, version, &mut answer));
             swapped_back.iter().for_each(|names| replace(&mut answer, names));
+            shared.plot(|plot| plot.quiet_since.insert(number, Instant::now()));
             return client.write_all(&answer).map(|()| true);
         }
     }
