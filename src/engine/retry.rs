@@ -15,6 +15,9 @@ const GIVE_UP: &str = "[retry] give_up_after";
 const BOUNDED_PATIENCE: Duration = Duration::from_secs(600);
 /// A copy that has fenced us gets this long to write its claim before we look for one.
 const CLAIM_TIME: Duration = Duration::from_millis(500);
+/// One that is slower is fenced back and tries again. So that it gets through, each fence that
+/// follows the last within this time gives it so many times as long, up to `[kafka] timeout`.
+const FENCED_AGAIN: (Duration, u32) = (Duration::from_secs(120), 4);
 /// An outage that lasts is mentioned again this often.
 const REMINDER: Duration = Duration::from_secs(60);
 /// So many evictions within this time are a fight over one identity.
@@ -37,6 +40,8 @@ pub(crate) struct History {
     /// The transaction in which the last attempts failed, and how much longer to wait there.
     silence: Option<(Place, u32)>,
     evictions: Vec<(Duration, Fault)>,
+    /// When it was last fenced, and how long it waited for a claim then.
+    last_fence: Option<(Duration, Duration)>,
     outage: Option<Outage>,
 }
 
@@ -78,6 +83,7 @@ impl History {
             last_commit: None,
             silence: None,
             evictions: Vec::new(),
+            last_fence: None,
             outage: None,
         }
     }
@@ -111,7 +117,7 @@ impl History {
         let longest = self.settings.config.retry.max_backoff;
         let mut pause = pacing::backoff(outage.failures, longest, random);
         if fault.cause == Cause::Fenced {
-            pause += CLAIM_TIME;
+            pause += self.claim_time(now);
         }
         if let Some((setting, patience, since)) = self.patience(outage.since) {
             let waited = now - since;
@@ -128,6 +134,16 @@ impl History {
         outage.mentioned = if is_worth_a_warning { Some(now) } else { outage.mentioned };
         let failures = self.outage.insert(outage).failures;
         Ok(Retry { fault, pause, failures, is_worth_a_warning })
+    }
+
+    /// A process that has yet to claim the pipeline looks for no other claim.
+    fn claim_time(&mut self, now: Duration) -> Duration {
+        let last = self.last_fence.filter(|(at, _)| self.has_claimed && now < *at + FENCED_AGAIN.0);
+        let longer = last.map(|(_, time)| time.saturating_mul(FENCED_AGAIN.1));
+        let time =
+            longer.unwrap_or_default().min(self.settings.config.kafka.timeout).max(CLAIM_TIME);
+        self.last_fence = Some((now, time));
+        time
     }
 
     /// Whether the fault that ended the run is to be stored for `status` and `check`, and then
@@ -250,6 +266,17 @@ mod tests {
         };
         assert_eq!([failures(0, 0), failures(0, 9), failures(1, 18)], [Ok(1), Ok(2), Ok(1)]);
         assert_eq!([failures(1, 27), failures(1, 29)], [Ok(2), Err(Cause::Refused)]);
+    }
+
+    #[test]
+    fn a_copy_that_keeps_being_fenced_leaves_the_other_ever_more_time_for_its_claim() {
+        let mut history = History { has_claimed: true, ..history("kafka.timeout = '20s'") };
+        (history.source_has_answered, history.sink_has_answered) = (true, Some(true));
+        let pauses = [0, 3, 9, 30, 60, 200].map(|second| {
+            let retry = fail(&mut history, Fault::new(Cause::Fenced, "", ""), second, second);
+            retry.unwrap().pause.as_secs()
+        });
+        assert_eq!(pauses, [0, 2, 8, 20, 20, 0]);
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod large;
 mod outages;
 mod oversize;
 mod rig;
+mod takeover;
 mod topics;
 mod verdict;
 
