@@ -162,7 +162,7 @@ impl Round {
                 known.is_none_or(|known| known.replaced_by(live, &dialect) != **known)
             }
         });
-        for (name, live) in proven(cx, &plans.catalog, found, place).await? {
+        for (name, live) in proven(cx, &plans.catalog, found, place).await?.0 {
             match live.as_ref().and_then(Entry::known) {
                 Some(live) => {
                     adopt(plans, snapshots, live);
@@ -191,7 +191,7 @@ fn forget(plans: &mut Plans<'_>, snapshots: &mut Snapshots<'_>, name: TableName)
 }
 
 /// Each with its live definition, or `None` if the server has no such table.
-type Found = Vec<(TableName, Option<Entry>)>;
+pub(super) type Found = Vec<(TableName, Option<Entry>)>;
 
 /// Reads some of the tables, from the last one on.
 async fn read_last(cx: &Context, names: &[TableName]) -> Result<Found, Fault> {
@@ -200,24 +200,26 @@ async fn read_last(cx: &Context, names: &[TableName]) -> Result<Found, Fault> {
     Ok(names.into_iter().zip(live).collect())
 }
 
-/// Those that held at `place`. DDL on a parent changes a table's foreign keys too.
-async fn proven(
+/// Those that held at `place`, and the names that DDL has touched since. DDL on a parent changes a
+/// table's foreign keys too.
+pub(super) async fn proven(
     cx: &Context,
     catalog: &Catalog,
     mut found: Found,
     place: &Place,
-) -> Result<Found, Fault> {
+) -> Result<(Found, BTreeSet<TableName>), Fault> {
     let names_in = |(name, live): &(TableName, Option<Entry>)| {
         let tables = catalog.get(name).into_iter().chain(live).filter_map(Entry::known);
         let parents = tables.flat_map(|table| &table.foreign_keys).map(|key| &key.parent);
         Vec::from_iter(parents.chain([name]).cloned())
     };
-    if !found.is_empty() {
-        let names = found.iter().flat_map(names_in).collect();
-        let changed = cx.source(|reply| Ask::ChangedFrom(names, place.clone(), reply)).await?;
-        found.retain(|table| !names_in(table).iter().any(|name| changed.contains(name)));
+    if found.is_empty() {
+        return Ok(Default::default());
     }
-    Ok(found)
+    let names = found.iter().flat_map(names_in).collect();
+    let changed = cx.source(|reply| Ask::ChangedFrom(names, place.clone(), reply)).await?;
+    found.retain(|table| !names_in(table).iter().any(|name| changed.contains(name)));
+    Ok((found, changed))
 }
 
 /// Learns what a state of format 1 did not store, unless DDL after `place` has touched the table.
@@ -238,7 +240,7 @@ pub(super) async fn complete(
             (table != **known).then(|| (name, Some(Ok(table).into())))
         }));
     }
-    for (name, entry) in proven(cx, catalog, completed, place).await? {
+    for (name, entry) in proven(cx, catalog, completed, place).await?.0 {
         entry.into_iter().for_each(|entry| catalog.set(name.clone(), entry));
     }
     Ok(())

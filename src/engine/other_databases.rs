@@ -7,41 +7,52 @@
 //! unknown, and repairs stand in for its rows and its cascades.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::action::SourceQuestion as Ask;
 use super::adoption::adopt;
+use super::live_definitions::{Found, proven};
 use super::plans::Plans;
 use super::snapshot::{Snapshots, can_be_repaired};
-use crate::model::{Fault, Place, RepairCause, Table, TableName};
+use crate::model::{Fault, Place, RepairCause, TableName};
 use crate::schema::{Ddl, Effect, Entry};
 
-/// To be called before the catalog takes in the statement at `place`.
-pub(super) async fn look_up_original(
+/// To be called before the catalog takes in the statement that ends at `place`. Gives the databases
+/// that it must not keep from it.
+///
+/// The catalog lacks some databases, so a `CREATE DATABASE IF NOT EXISTS` shows neither that one is
+/// empty nor its character set.
+pub(super) async fn prepare(
     ddl: &Ddl,
     place: &Place,
     plans: &mut Plans<'_>,
-) -> Result<(), Fault> {
+) -> Result<Vec<String>, Fault> {
     if let Some((copy, original)) = ddl.copy()
         && plans.known(original).is_none()
         && !plans.may_capture_in(&original.database)
         && is_needed(copy, plans)
         && !keeps_all(plans)
-        && let Some(table) = look_up(original, place, plans).await?
+        && let Some((_, Some(entry @ Entry::Known(_)))) =
+            look_up(original, place, plans).await?.0.pop()
     {
-        plans.catalog.set(original.clone(), Entry::Known(table));
+        plans.catalog.set(original.clone(), entry);
     }
-    Ok(())
+    let mut unproven = if ddl.keeps_what_exists() { ddl.touched().1 } else { Vec::new() };
+    unproven.retain(|name| {
+        plans.catalog.database(name).is_none() && !plans.may_capture_in(name) && !keeps_all(plans)
+    });
+    Ok(unproven)
 }
 
-/// To be called once the catalog and the snapshots have followed the statement at `place`.
+/// To be called once the catalog and the snapshots have followed the statement that ends at `place`.
+/// `unproven` is what [`prepare`] gave.
 pub(super) async fn follow(
-    (ddl, effects): (&Ddl, &[Effect]),
+    (ddl, effects, unproven): (&Ddl, &[Effect], &[String]),
     place: &Place,
     plans: &mut Plans<'_>,
     snapshots: &mut Snapshots<'_>,
 ) -> Result<(), Fault> {
+    unproven.iter().for_each(|name| plans.catalog.remove_database(name));
     let (mut tables, databases) = ddl.touched();
     let is_foreign = |name: &TableName, plans: &Plans<'_>| !plans.may_capture_in(&name.database);
     let has_foreign = tables.iter().any(|name| is_foreign(name, plans));
@@ -59,25 +70,26 @@ pub(super) async fn follow(
         }
         let is_missing = plans.known(&name).is_none() && (has_moved || is_foreign(&name, plans));
         if is_missing && !keeps_all(plans) {
-            match look_up(&name, place, plans).await? {
-                Some(table) => _ = adopt(plans, snapshots, &table),
+            let (mut found, changed) = look_up(&name, place, plans).await?;
+            match found.pop() {
+                Some((_, Some(Entry::Known(table)))) => _ = adopt(plans, snapshots, &table),
                 // It may be gone by now, and then nothing else tells of the cascades through it.
-                None if is_changed_after(&name, place, plans).await? => {
+                _ if changed.contains(&name) => {
                     snapshots.mark_descendants(&name, RepairCause::Definition, plans)
                 }
-                None => {}
+                _ => {}
             }
         }
         let sources = plans.known(&name).into_iter().flat_map(|table| table.parents_and_parts());
         left.extend(sources.map(|source| (source.clone(), false)));
     }
     tables.extend(ddl.copy().map(|(_, original)| original.clone()));
-    forget_without_room((tables, databases), ddl.may_create_nothing(), plans).await
+    forget_without_room(tables, databases, plans).await
 }
 
 async fn forget_without_room(
-    (mut tables, mut databases): (Vec<TableName>, Vec<String>),
-    may_be_old: bool,
+    mut tables: Vec<TableName>,
+    mut databases: Vec<String>,
     plans: &mut Plans<'_>,
 ) -> Result<(), Fault> {
     tables.retain(|name| plans.catalog.get(name).is_some() && !is_needed(name, plans));
@@ -85,11 +97,7 @@ async fn forget_without_room(
     if tables.is_empty() && databases.is_empty() {
         return Ok(());
     }
-    let mut allowance = plans.cx.source(Ask::Allowance).await?;
-    // A database that was forgotten must not come back as a new one. Forgetting frees only a little.
-    if may_be_old && !databases.is_empty() {
-        allowance /= 2;
-    }
+    let allowance = plans.cx.source(Ask::Allowance).await?;
     if plans.catalog.size() > allowance && foreign_count(plans) > allowance && !keeps_all(plans) {
         tables.iter().for_each(|name| drop(plans.catalog.remove(name)));
         // The catalog holds no database of which it lacks a table.
@@ -115,38 +123,18 @@ fn keeps_all(plans: &Plans<'_>) -> bool {
 }
 
 fn is_needed(name: &TableName, plans: &Plans<'_>) -> bool {
-    let (catalog, mut left, mut visited) = (&plans.catalog, vec![name], BTreeSet::new());
-    while let Some(name) = left.pop() {
-        if plans.may_capture_in(&name.database) {
-            return true;
-        }
-        let children = catalog.children_of(name).into_iter().map(|(child, _)| &child.name);
-        left.extend(children.filter(|&child| visited.insert(child)));
-    }
-    catalog.sharing_rows_with(name).iter().any(|other| plans.may_capture_in(&other.database))
+    let is_ours = |it: &TableName| plans.may_capture_in(&it.database);
+    plans.catalog.leads_to(name, is_ours)
+        || plans.catalog.sharing_rows_with(name).iter().any(is_ours)
 }
 
-/// The live table, if it held after the statement at `place`. DDL on a parent changes its keys too.
+/// What [`proven`] gives for one table.
 async fn look_up(
     name: &TableName,
     place: &Place,
     plans: &Plans<'_>,
-) -> Result<Option<Arc<Table>>, Fault> {
+) -> Result<(Found, BTreeSet<TableName>), Fault> {
     let cx = plans.cx;
     let live = cx.source(|it| Ask::LiveTables(vec![name.clone()], Duration::ZERO, it)).await?;
-    let Some(Some(Entry::Known(table))) = live.into_iter().next() else { return Ok(None) };
-    for name in [name].into_iter().chain(table.foreign_keys.iter().map(|key| &key.parent)) {
-        if is_changed_after(name, place, plans).await? {
-            return Ok(None);
-        }
-    }
-    Ok(Some(table))
-}
-
-async fn is_changed_after(
-    name: &TableName,
-    place: &Place,
-    plans: &Plans<'_>,
-) -> Result<bool, Fault> {
-    plans.cx.source(|reply| Ask::ChangesAfter(name.clone(), place.clone(), reply)).await
+    proven(cx, &plans.catalog, vec![(name.clone(), live.into_iter().flatten().next())], place).await
 }

@@ -22,7 +22,7 @@ use super::{ddl_warnings, labels, other_databases, schema_changes};
 use crate::binlog::HeldEvent;
 use crate::format::{self, Provenance, SourceBlock};
 use crate::model::{
-    Change, DdlTarget, Fault, Operation, RepairCause, SchemaChange, TableName, Unlogged,
+    Change, DdlTarget, Fault, Operation, Place, RepairCause, SchemaChange, TableName, Unlogged,
 };
 use crate::schema::{self, Ddl, Effect, Logged, RowChange, Statement};
 
@@ -137,7 +137,8 @@ impl Statements<'_, '_> {
             let (gone, doubtful) = cx.source(asked).await?;
             ddl = Ddl::failed_drop(gone, doubtful);
         }
-        other_databases::look_up_original(&ddl, place, plans).await?;
+        let end = &Place { offset: current.commit.end, ..place.clone() };
+        let unproven = other_databases::prepare(&ddl, end, plans).await?;
         let before = Before::of(&ddl, plans);
         let effects = plans.catalog.apply(&ddl, session);
         let moves = plans.catalog.moves.clone();
@@ -149,7 +150,7 @@ impl Statements<'_, '_> {
             && snapshots.discovery.doubts_creation(effects.first(), event.timestamp, plans).await?;
         snapshots.follow(&effects[usize::from(is_doubtful)..], plans);
         DdlMarks { snapshots, plans, before, effects: &effects, moves: &moves }.mark().await?;
-        other_databases::follow((&ddl, &effects), place, plans, snapshots).await?;
+        other_databases::follow((&ddl, &effects, &unproven), end, plans, snapshots).await?;
         self.release_topics(&effects);
         let mut changes = Vec::new();
         if cx.config().records.schema_changes {

@@ -188,6 +188,23 @@ impl Catalog {
             .collect()
     }
 
+    /// Whether the table is wanted, or one that its cascades reach.
+    pub(crate) fn leads_to(
+        &self,
+        table: &TableName,
+        is_wanted: impl Fn(&TableName) -> bool,
+    ) -> bool {
+        let (mut left, mut visited) = (vec![table], BTreeSet::new());
+        while let Some(table) = left.pop() {
+            if is_wanted(table) {
+                return true;
+            }
+            let children = self.children_of(table).into_iter().map(|(child, _)| &child.name);
+            left.extend(children.filter(|&child| visited.insert(child)));
+        }
+        false
+    }
+
     /// The MERGE tables that have this one as a part.
     pub(crate) fn merges_of(&self, part: &TableName) -> Vec<TableName> {
         let part = self.key(part);

@@ -179,11 +179,6 @@ impl Ddl {
         }
     }
 
-    /// Whether it says `IF NOT EXISTS`.
-    pub(crate) fn may_create_nothing(&self) -> bool {
-        self.existing() == Some(Existing::Stays)
-    }
-
     fn existing(&self) -> Option<Existing> {
         match self.0 {
             DdlKind::Create { existing, .. } | DdlKind::CreateDatabase { existing, .. } => {

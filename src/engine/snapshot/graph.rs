@@ -55,15 +55,7 @@ pub(super) fn children<'p>(
 }
 
 pub(super) fn leads_to_capture(plans: &Plans<'_>, table: &TableName) -> bool {
-    let (mut left, mut visited) = (vec![table], BTreeSet::new());
-    while let Some(table) = left.pop() {
-        if plans.is_captured(table) {
-            return true;
-        }
-        let children = plans.catalog.children_of(table).into_iter().map(|(child, _)| &child.name);
-        left.extend(children.filter(|&child| visited.insert(child)));
-    }
-    false
+    plans.catalog.leads_to(table, |it| plans.is_captured(it))
 }
 
 pub(super) fn positions(table: &Table, columns: &[String]) -> Option<Vec<usize>> {

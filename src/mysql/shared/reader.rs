@@ -14,6 +14,7 @@ use super::queues::QueueLimits;
 use super::routes::Spelling;
 use super::subscriptions::{Forms, Limits, Opening, ReaderId, Subscriptions};
 use crate::binlog::{Ending, Transaction, spell};
+use crate::engine::pacing::is_behind;
 use crate::model::Fault;
 use crate::mysql::log::RUN_BYTES;
 use crate::mysql::{Log, LogStep, Reading, Server, SpoolSettings};
@@ -21,8 +22,6 @@ use crate::threads::{crashed, spawn_pipeline, unblock};
 
 const LIMITS: Limits =
     Limits { readers: 4, queues: QueueLimits { each: 8 << 20, total: 32 << 20 }, near: 64 << 20 };
-/// A reader whose last transaction is older is in a backlog.
-const BEHIND_AFTER: Duration = Duration::from_secs(3);
 /// The parts of a transaction share its room in memory, but each has so much.
 const LEAST_PART_BYTES: usize = 32 << 10;
 /// How often a reader that is held up looks whom to drop.
@@ -83,8 +82,9 @@ impl SharedLog {
                 return fault;
             }
             let committed = Duration::from_micros(last_micros.max(0) as u64);
-            let is_behind = UNIX_EPOCH.elapsed().is_ok_and(|now| now > committed + BEHIND_AFTER);
-            while self.change(|it| it.is_held_up(id, is_behind, Instant::now())) {
+            let has_backlog =
+                UNIX_EPOCH.elapsed().is_ok_and(|now| is_behind(now.saturating_sub(committed)));
+            while self.change(|it| it.is_held_up(id, has_backlog, Instant::now())) {
                 let _ = tokio::time::timeout(LOOK_INTERVAL, opening.has_room.notified()).await;
             }
             // Pipelines may share the thread.

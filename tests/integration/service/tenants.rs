@@ -24,7 +24,11 @@ fn a_pipeline_without_room_keeps_another_tenants_tables_only_once_it_needs_them(
     let (ours, theirs) = (tenant(&other.mysql), &other.database);
     let state = || Outcome::of(&mut binwake(&["state", "export", &ours.path()])).succeeds().stdout;
     catch_up_together(&ours, &other);
-    other.sql("CREATE TABLE roomy LIKE t");
+    // With room or without, this statement tells nothing of a database that the catalog lacks.
+    other.sql(
+        "CREATE TABLE roomy LIKE t; SET sql_log_bin = 0; CREATE DATABASE unseen; SET sql_log_bin = 1;
+         CREATE DATABASE IF NOT EXISTS unseen CHARSET koi8r",
+    );
     // Each of two pipelines has room for so many.
     other.sql(&String::from_iter((0..5000).map(|it| format!("CREATE DATABASE filler{it};"))));
     // The original and its database are forgotten with the copy, which makes room for two more.
