@@ -74,7 +74,7 @@ impl Report {
 
     /// `refusal` is the level of what a start would refuse.
     pub(super) fn add_all(&mut self, findings: Findings, refusal: Level) {
-        let Findings { refusals, warnings, unchecked } = findings;
+        let Findings { refusals, warnings, unchecked, .. } = findings;
         for (level, faults) in
             [(refusal, refusals), (Level::Warning, warnings), (Level::Note, unchecked)]
         {

@@ -5,6 +5,7 @@ use crate::config::{Pipeline, ResumeBy, ServerIdSource};
 use crate::engine::Gap;
 use crate::model::{Cause, Fault};
 use crate::mysql::{self, CHOOSE_AN_ID, Endpoint, Findings, Inspector, Server, SpoolSettings};
+use crate::runtime::advise_on_gap;
 use crate::state::State;
 
 /// Gives the host that a start would read, or failing that one that answers.
@@ -27,7 +28,12 @@ pub(super) async fn check(
     let refusal =
         if hosts.iter().any(CheckedHost::is_fit) { Level::Warning } else { Level::Problem };
     let chosen = hosts.first().and_then(|host| host.server.clone());
-    for host in hosts {
+    for mut host in hosts {
+        if let Some(state) = state.filter(|_| refusal == Level::Problem) {
+            for fault in &mut host.findings.refusals {
+                *fault = advise_on_gap(pipeline, state, fault.clone()).await;
+            }
+        }
         if let Some(server) = host.server.as_ref().filter(|_| host.is_fit()) {
             let version = server.variable(&["version"]).unwrap_or_default();
             let by = if server.uses_gtids() { "GTID" } else { "file and offset" };

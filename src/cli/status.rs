@@ -136,7 +136,9 @@ fn text(status: &RemoteStatus) -> String {
         row("last transaction", format!("{time:.0}"));
     }
     row("lag", lag(status));
-    if let Some(left) = status.binlog_expires_in_seconds {
+    if status.binlog_purged == Some(true) {
+        row("binlog kept", "no longer from this position".into());
+    } else if let Some(left) = status.binlog_expires_in_seconds {
         row("binlog kept", format!("for another {}", time(left)));
     }
     let snapshot = &status.snapshot;

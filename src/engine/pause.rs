@@ -1,4 +1,4 @@
-//! Keeps a paused pipeline still. It reads nothing from MySQL, and only takes requests and signals.
+//! Keeps a paused pipeline still. It only takes requests and signals, and watches the binlog's expiry.
 
 use std::time::Duration;
 
@@ -9,6 +9,8 @@ use super::settings::Ended;
 use crate::model::{Fault, Position, RepairCause};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A purge is what a pause has to fear, and the operator may raise the retention meanwhile.
+const RETENTION_INTERVAL: Duration = Duration::from_secs(5);
 
 /// To be called between two transactions. Gives the run's end, if that comes before the pause's.
 pub(super) async fn wait_for_resume(
@@ -25,9 +27,15 @@ pub(super) async fn wait_for_resume(
         "paused at {position}: `binwake resume {}` has it go on",
         cx.config().arguments()
     );
+    let mut last_look = cx.now();
     while publisher.snapshots.agenda.controls().paused_since.is_some() {
         if let Some(ended) = cx.interruption() {
             return Ok(Some(ended));
+        }
+        if cx.now() >= last_look + RETENTION_INTERVAL {
+            last_look = cx.now();
+            cx.order(Order::ReadRetention);
+            cx.order(Order::HangUpSource);
         }
         let Publisher { plans, batcher, snapshots, .. } = publisher;
         let wait = Wait { until: cx.now() + POLL_INTERVAL, log: None, piece_of: None };

@@ -87,6 +87,8 @@ pub(crate) struct Figures {
     /// The batches that were handed over and are not committed, oldest first.
     pub queue: VecDeque<Volume>,
     pub lag: Lag,
+    /// MySQL was found to have purged the log that follows the checkpoint.
+    pub is_log_purged: bool,
     /// Whether an attempt has got as far as reading the log.
     pub has_started: bool,
     pub is_paused: bool,
@@ -156,6 +158,8 @@ impl Metrics {
         let now = SystemTime::now();
         figures.last_commit = Some(now);
         figures.lag.follow(&checkpoint, now);
+        figures.is_log_purged = figures.is_log_purged
+            && figures.checkpoint.as_ref().is_some_and(|it| it.position == checkpoint.position);
         figures.checkpoint = Some(checkpoint);
         if figures.failure.take().is_some() {
             tracing::info!("recovered: Kafka is committing again");
@@ -226,9 +230,21 @@ impl Metrics {
         }
     }
 
+    /// Takes what MySQL keeps of its log. Says whether a purge is news.
+    pub(crate) fn log_is_kept(
+        &self,
+        retention: Option<Duration>,
+        is_purged_after: impl Fn(&Position) -> bool,
+    ) -> bool {
+        let mut figures = self.figures();
+        figures.lag.retention = retention;
+        let is_purged = figures.checkpoint.as_ref().is_some_and(|it| is_purged_after(&it.position));
+        !std::mem::replace(&mut figures.is_log_purged, is_purged) && is_purged
+    }
+
     pub(crate) fn ready(&self, checkpoint: Checkpoint) {
         let mut figures = self.figures();
-        figures.has_started = true;
+        (figures.has_started, figures.is_log_purged) = (true, false);
         figures.queue.clear();
         figures.snapshot.reading.clear();
         figures.repairs.reading.clear();

@@ -47,6 +47,10 @@ pub(crate) enum Symptom {
     Crashed,
     /// MySQL has purged a part of its log that was not read.
     Purged,
+    /// MySQL's log does not go on from the stored position, for another reason than those two.
+    Diverged,
+    /// Another session has held a lock for longer than the query would wait.
+    Locked,
     /// The table that MySQL has now is not the one of that place in the log.
     Redefined,
     /// A topic that had a table's rows was deleted.

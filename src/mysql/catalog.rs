@@ -159,7 +159,7 @@ impl Inspector {
             names.filter(|it| self.is_captured(filter, it)).cloned().collect();
         let mut left = Vec::from_iter(met.iter().cloned());
         while let Some(name) = left.pop() {
-            if catalog.get(&name).is_none()
+            if catalog.get(&name).and_then(Entry::known).is_none()
                 && let Ok(table) = self.try_table(&name).await?
             {
                 catalog.set(name.clone(), Ok(table).into());

@@ -18,6 +18,7 @@ use crate::model::{Fault, Fix};
 pub(super) const LARGEST_PACKET: usize = 1 << 30;
 /// A query may wait for a metadata lock, so it gets this many times `[mysql] timeout`.
 pub(super) const QUERY_PATIENCE: u32 = 6;
+pub(super) const LOCK_WAIT_TIMEOUT: u16 = 1205;
 pub(super) const DEADLOCK: u16 = 1213;
 pub(super) const DEADLOCK_RETRIES: u32 = 5;
 /// The server's limit on a query's time is meant for applications. Ours is `[mysql] timeout`.
@@ -53,6 +54,7 @@ impl Endpoint {
             endpoint: self.clone(),
             deadlocks: 0,
             tolerated: 0,
+            is_spent: false,
             locks: Locks::Awaited,
         };
         connection.run(SESSION).await?;
@@ -100,6 +102,7 @@ pub(super) enum Locks {
 }
 
 /// The server's error for one of several statements.
+#[derive(Clone)]
 pub(super) struct Rejected {
     pub code: u16,
     /// What to fail with if the code is not tolerated.
@@ -113,6 +116,8 @@ pub(crate) struct Connection {
     pub(super) deadlocks: u64,
     /// The code of the last error that was tolerated.
     pub(super) tolerated: u16,
+    /// Answers were left unread, so it is of no more use.
+    pub(super) is_spent: bool,
     locks: Locks,
 }
 
@@ -162,6 +167,9 @@ impl Connection {
     /// Sends any number of statements in one round trip, and gives each one's rows or error. The
     /// server runs them in order, also those after one that fails. One that loses a deadlock is
     /// counted in [`Self::deadlocks`], but not made again.
+    ///
+    /// After one that has waited for a lock in vain, each of the rest might wait as long. So they
+    /// get its error, and the connection is spent. Where locks are awaited, that is a fault.
     pub(super) async fn rows_of_each(
         &mut self,
         statements: &[impl AsRef<str>],
@@ -185,7 +193,17 @@ impl Connection {
                     outcome => outcome.map(Ok),
                 }
             };
-            answers.push(self.endpoint.within(patience, doing, answer).await?);
+            match self.endpoint.within(patience, doing, answer).await? {
+                Err(rejected) if rejected.code == LOCK_WAIT_TIMEOUT => {
+                    self.is_spent = answers.len() + 1 < statements.len();
+                    if locks == Locks::Awaited {
+                        return Err(rejected.fault);
+                    }
+                    answers.resize(statements.len(), Err(rejected));
+                    break;
+                }
+                answer => answers.push(answer),
+            }
         }
         Ok(answers)
     }

@@ -125,7 +125,7 @@ impl<'a> ServerLog<'a> {
                      so only the node that was read will do";
         }
         let what = format!("cannot go on from {}: {what}", self.stored);
-        self.server.endpoint.refusal(what, start_over())
+        self.server.endpoint.refusal(what, start_over()).with(Symptom::Diverged)
     }
 
     fn purge(&self, what: String) -> Fault {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mysql_async::Row;
 
-use super::connection::{DEADLOCK, DEADLOCK_RETRIES, Locks, Rejected};
+use super::connection::{DEADLOCK, DEADLOCK_RETRIES, LOCK_WAIT_TIMEOUT, Locks, Rejected};
 use super::errors::{GONE, NOT_READABLE};
 use super::{Inspector, defaults, labels};
 use crate::model::{Fault, Place, Symptom, Table, TableName, quote_identifier};
@@ -54,9 +54,10 @@ impl Inspector {
         time: Duration,
     ) -> Result<Vec<Option<Entry>>, Fault> {
         let (began, mut found) = (Instant::now(), Vec::new());
-        for names in names.chunks(TABLES_IN_A_PART) {
-            let read = self.definitions(names, Locks::Avoided).await?;
-            found.extend(read.into_iter().map(|table| table.map(Entry::from)));
+        while found.len() < names.len() {
+            let read =
+                self.next_definitions(names, (found.len(), TABLES_IN_A_PART), Locks::Avoided);
+            found.extend(read.await?.into_iter().map(|table| table.map(Entry::from)));
             if began.elapsed() >= time {
                 break;
             }
@@ -71,15 +72,49 @@ impl Inspector {
         locks: Locks,
     ) -> Result<Vec<Definition>, Fault> {
         let mut definitions = Vec::with_capacity(names.len());
-        for names in names.chunks(TABLES_AT_ONCE) {
-            for (name, text) in names.iter().zip(self.show_create(names, locks).await?) {
-                definitions.push(match text {
-                    Ok(Some(text)) => Some(self.complete_definition(name, &text, locks).await?),
-                    Err(code) if locks == Locks::Avoided && !GONE.contains(&code) => {
-                        Some(Err(UNOPENED.to_owned()))
+        while definitions.len() < names.len() {
+            let read = self.next_definitions(names, (definitions.len(), TABLES_AT_ONCE), locks);
+            definitions.extend(read.await?);
+        }
+        Ok(definitions)
+    }
+
+    /// Reads at least one table from number `first` on, and at most so many. It ends with the first
+    /// that is locked.
+    async fn next_definitions(
+        &mut self,
+        names: &[TableName],
+        (first, mut most): (usize, usize),
+        locks: Locks,
+    ) -> Result<Vec<Definition>, Fault> {
+        let unopened = || Some(Err(UNOPENED.to_owned()));
+        if locks == Locks::Avoided && names.len() > 1 && self.expects_locks() {
+            if self.seems_locked(&names[first], locks).await? {
+                self.note_lock();
+                return Ok(vec![unopened()]);
+            }
+            most = 1;
+        }
+        let (names, mut definitions) = (&names[first..names.len().min(first + most)], Vec::new());
+        for (name, text) in names.iter().zip(self.show_create(names, locks).await?) {
+            let mut is_locked = text == Err(LOCK_WAIT_TIMEOUT);
+            definitions.push(match text {
+                Ok(Some(text)) => {
+                    let mut table = self.parse_definition(name, &text);
+                    match self.complete_definition(&mut table, locks).await {
+                        Err(fault) if fault.is(Symptom::Locked) && locks == Locks::Avoided => {
+                            is_locked = true
+                        }
+                        outcome => outcome?,
                     }
-                    _ => None,
-                });
+                    Some(table)
+                }
+                Err(code) if locks == Locks::Avoided && !GONE.contains(&code) => unopened(),
+                _ => None,
+            });
+            if is_locked {
+                self.note_lock();
+                break;
             }
         }
         Ok(definitions)
@@ -96,13 +131,12 @@ impl Inspector {
         if queries.is_empty() {
             return Ok(outcomes);
         }
-        let connection = self.connection().await?;
-        for (query, mut answer) in
-            queries.iter().zip(connection.rows_of_each(queries, locks).await?)
-        {
+        let answers = self.connection().await?.rows_of_each(queries, locks).await?;
+        for (query, mut answer) in queries.iter().zip(answers) {
             let mut retries = 0..DEADLOCK_RETRIES;
             while answer.as_ref().is_err_and(|it| it.code == DEADLOCK) && retries.next().is_some() {
-                answer = connection.rows_of_each(&[query], locks).await?.swap_remove(0);
+                answer =
+                    self.connection().await?.rows_of_each(&[query], locks).await?.swap_remove(0);
             }
             let is_tolerated = |code| match locks {
                 Locks::Awaited => NOT_READABLE.contains(&code),
@@ -116,27 +150,30 @@ impl Inspector {
         Ok(outcomes)
     }
 
-    async fn complete_definition(
-        &mut self,
-        name: &TableName,
-        text: &str,
-        locks: Locks,
-    ) -> Result<Result<Table, String>, Fault> {
+    fn parse_definition(&self, name: &TableName, text: &str) -> Result<Table, String> {
         let session = Session {
             default_database: name.database.clone(),
             ..Session::plain(self.server.version)
         };
-        let mut table = schema::table_from_show_create(name.clone(), text, &session);
+        schema::table_from_show_create(name.clone(), text, &session)
+    }
+
+    /// Learns the defaults and labels that the server does not print exactly.
+    async fn complete_definition(
+        &mut self,
+        table: &mut Result<Table, String>,
+        locks: Locks,
+    ) -> Result<(), Fault> {
         // To open a table, some other engines wait for another server.
         let is_local = |table: &Table| matches!(&*table.engine, "innodb" | "myisam" | "aria");
-        if let Ok(table) = &mut table
+        if let Ok(table) = table
             && (locks == Locks::Awaited || is_local(table))
         {
-            let connection = self.connection().await?;
+            let (version, connection) = (self.server.version, self.connection().await?);
             defaults::learn(connection, table, locks).await?;
-            labels::learn(connection, session.version, table, locks).await?;
+            labels::learn(connection, version, table, locks).await?;
         }
-        Ok(table)
+        Ok(())
     }
 
     /// The last resort, for a label that a record needs. Says whether no row holds one that is

@@ -2,7 +2,7 @@
 
 use mysql_async::Row;
 
-use super::connection::{DEADLOCK_RETRIES, Locks, Rejected, field};
+use super::connection::{DEADLOCK_RETRIES, LOCK_WAIT_TIMEOUT, Locks, Rejected, field};
 use super::errors::{GONE, NOT_READABLE};
 use super::scan::{Scanner, text};
 use super::sql::rows_about;
@@ -42,8 +42,13 @@ impl Scanner {
         let names = Vec::from_iter(tables.iter().map(|&(name, _)| name.clone()));
         let definitions = self.inspector.definitions(&names, Locks::Awaited).await?;
         for (&(name, with_labels), mut definition) in tables.iter().zip(definitions) {
-            let [selected, plan, columns, indexes, partitions] =
+            let [selected, plan, columns, indexes, partitions, warnings] =
                 std::array::from_fn(|_| answers.next().unwrap_or(Ok(Vec::new())));
+            // Where `information_schema` opens the table, a lock gives no rows and only a warning.
+            let is_of_lock = |row: &Row| field(row, &["Code"]) == Some(LOCK_WAIT_TIMEOUT);
+            if warnings.is_ok_and(|rows| rows.iter().any(is_of_lock)) {
+                return Err(self.inspector.server.endpoint.locked());
+            }
             if selected.is_err() {
                 self.inspector.try_selecting(name).await?;
             }
@@ -68,7 +73,7 @@ impl Scanner {
     }
 }
 
-fn statements(name: &TableName) -> [String; 5] {
+fn statements(name: &TableName) -> [String; 6] {
     let (table, partitions) = (name.quoted(), rows_about(name, "PARTITIONS"));
     [
         format!("SELECT * FROM {table} LIMIT 0"),
@@ -79,6 +84,7 @@ fn statements(name: &TableName) -> [String; 5] {
             "SELECT 1 FROM {partitions} \
              AND (PARTITION_METHOD LIKE '%KEY%' OR SUBPARTITION_METHOD LIKE '%KEY%') LIMIT 1"
         ),
+        "SHOW WARNINGS".to_owned(),
     ]
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use mysql_async::{DriverError, Error, IoError, ServerError};
 
 use super::Endpoint;
+use super::connection::LOCK_WAIT_TIMEOUT;
 use crate::model::{Cause, Fault, Fix, SEE_THE_LOG, Symptom, fix};
 use crate::tls;
 
@@ -212,6 +213,7 @@ fn server_fault(error: &ServerError, doing: Doing, login: (&str, &str)) -> Fault
     let symptom = match (code, subcode) {
         (1040 | 1135, _) => Some(Symptom::NoConnection),
         (1203, _) | (_, Some(Subcode::SessionLimit)) => Some(Symptom::AccountFull),
+        (LOCK_WAIT_TIMEOUT, _) => Some(Symptom::Locked),
         (1168 | 1814, _) => Some(Symptom::TableUnreadable),
         _ if cause != Cause::Refused => None,
         (_, Some(Subcode::GtidMode)) => Some(Symptom::GtidModeChanged),

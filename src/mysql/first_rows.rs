@@ -9,7 +9,7 @@ use super::later_ddl::{next_transaction, open_aside};
 use crate::binlog::Ending;
 use crate::model::{Fault, Place, TableName};
 
-/// Each table that is locked takes a second, and the stream waits.
+/// The stream waits meanwhile.
 const LOOKING_TIME: Duration = Duration::from_secs(5);
 /// The log is searched for this long and this far at most, since the stream will read it again.
 const SEARCH_TIME: Duration = Duration::from_millis(500);

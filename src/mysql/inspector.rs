@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::time::Instant;
 
 use super::connection::Locks;
 use super::describe::declared_type;
@@ -24,6 +25,8 @@ pub(crate) struct Inspector {
     pub json_has_points: bool,
     pub(super) spool: SpoolSettings,
     pub(super) later_ddl: Option<LaterDdl>,
+    /// When it last found a table locked.
+    pub(super) last_lock: Option<Instant>,
     /// Character sets by collation number.
     pub collations: HashMap<u32, String>,
     connection: Option<Connection>,
@@ -65,6 +68,7 @@ impl Inspector {
             json_has_points,
             spool,
             later_ddl: None,
+            last_lock: None,
             collations,
             connection,
             borrower: None,
@@ -82,6 +86,7 @@ impl Inspector {
 
     async fn connect(&mut self, may_wait: bool) -> Result<&mut Connection, Fault> {
         let server = &self.server;
+        self.connection.take_if(|it| it.is_spent);
         Ok(match (&mut self.connection, &mut self.borrower) {
             (Some(connection), _) => connection,
             (none, Some(lent)) => none.insert(Box::pin(lent.borrow(server, may_wait)).await?),
@@ -91,6 +96,7 @@ impl Inspector {
 
     /// Lets other pipelines have the connection, if there are any.
     pub(crate) async fn end_question(&mut self) {
+        self.connection.take_if(|it| it.is_spent);
         let Some(borrower) = &mut self.borrower else { return };
         match self.connection.take_if(|_| borrower.has_company()) {
             Some(connection) => borrower.give_back(&self.server, connection).await,

@@ -4,7 +4,7 @@
 //! type turns any number into that label, and no row of the table is read. MySQL 5.7 has no CTEs
 //! and shows a label only in a row that holds it.
 
-use super::connection::{Connection, Locks, QUERY_PATIENCE};
+use super::connection::{Connection, LOCK_WAIT_TIMEOUT, Locks, QUERY_PATIENCE};
 use super::errors::NOT_READABLE;
 use crate::model::{
     Column, ColumnType, Fault, Label, ServerVersion, Table, TableName, quote_identifier,
@@ -93,6 +93,9 @@ pub(super) async fn values(
     locks: Locks,
 ) -> Result<Option<Vec<Labelled>>, Fault> {
     let rows = connection.try_look(query, locks).await?;
+    if rows.as_ref().is_err_and(|code| *code == LOCK_WAIT_TIMEOUT) {
+        return Err(connection.endpoint.locked());
+    }
     Ok(rows.ok().map(|rows| rows.into_iter().flat_map(mysql_async::from_row_opt).collect()))
 }
 

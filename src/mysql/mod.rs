@@ -5,6 +5,7 @@
 //! else reading them needs. `shared` lets the pipelines of a process do both on a few connections.
 
 mod access;
+mod account_limit;
 mod allowance;
 mod assembler;
 mod catalog;
@@ -25,6 +26,7 @@ mod first_rows;
 mod gtid_lookup;
 mod hosting;
 mod inspector;
+mod kept_log;
 mod labels;
 mod later_ddl;
 mod log;
@@ -39,11 +41,13 @@ mod shared;
 mod spool;
 mod sql;
 mod start;
+mod table_locks;
 mod tls;
 mod triggers;
 mod visibility;
 mod warnings;
 
+pub(crate) use account_limit::{Permits, Shares};
 pub(crate) use allowance::{allowance, share_catalogs_among};
 pub(crate) use connection::{Connection, Endpoint};
 pub(crate) use connection_limit::ConnectionRole;

@@ -26,6 +26,8 @@ pub(crate) struct Findings {
     pub warnings: Vec<Fault>,
     /// What the account was not allowed to look at.
     pub unchecked: Vec<Fault>,
+    /// The account's `max_user_connections`, if it has any.
+    pub account_limit: Option<usize>,
 }
 
 impl Findings {
@@ -237,8 +239,10 @@ impl<'a> Checks<'a> {
                 format!("run GRANT SELECT ON *.* TO {account}, or on the captured databases alone"),
             );
         }
+        let most = self.values::<i64>(most_connections, USER_CONNECTIONS).await?.pop();
+        self.findings.account_limit = most.filter(|&it| it > 0).and_then(|it| it.try_into().ok());
         // Waiting for a second connection would never end.
-        if self.values::<i64>(most_connections, USER_CONNECTIONS).await? == [1] {
+        if most == Some(1) {
             self.refuse(
                 "the account may have one connection (max_user_connections = 1), and a pipeline needs two",
                 format!("run ALTER USER {account} WITH MAX_USER_CONNECTIONS 10"),

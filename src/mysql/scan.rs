@@ -54,8 +54,7 @@ impl Scanner {
             false => "max_execution_time = 0",
         };
         // The server does not notice that we have hung up while a statement waits for a lock.
-        let patience = server.endpoint.settings.timeout.saturating_mul(QUERY_PATIENCE).as_secs();
-        let patience = patience.clamp(1, LONGEST_LOCK_WAIT);
+        let patience = server.lock_patience().as_secs().clamp(1, LONGEST_LOCK_WAIT);
         // A key may be a day that does not exist.
         let session = format!(
             "SET SESSION {limits}, wait_timeout = 28800, net_write_timeout = 28800, sql_big_selects = 1, \

@@ -37,6 +37,8 @@ pub(crate) struct Server {
     pub version: ServerVersion,
     /// What positions name it by.
     pub identity: Arc<str>,
+    /// The `max_user_connections` that the preflight has found.
+    pub account_limit: Option<usize>,
     variables: Arc<HashMap<String, String>>,
     /// Tells those who hold a `ConnectionDemand` that a connection is needed.
     pub(super) demand: watch::Sender<()>,
@@ -70,6 +72,7 @@ impl Server {
             endpoint,
             version,
             identity,
+            account_limit: None,
             variables: variables.into(),
             demand: watch::Sender::new(()),
         })

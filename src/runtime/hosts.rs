@@ -57,9 +57,10 @@ async fn open(
     gap: Option<Symptom>,
 ) -> Result<Host, Fault> {
     let mut connection = endpoint.connect().await?;
-    let server = Server::inspect(&mut connection).await?;
+    let mut server = Server::inspect(&mut connection).await?;
     let mut connection = server.leave_connections_free(connection, ConnectionRole::First).await?;
     let mut findings = mysql::preflight(&server, &mut connection, config).await?;
+    server.account_limit = findings.account_limit;
     let mut refusals = findings.refusals.into_iter();
     if let Some(mut first) = refusals.next() {
         for other in refusals {

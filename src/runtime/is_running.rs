@@ -1,8 +1,13 @@
 //! Asks MySQL whether a pipeline is running.
 
+use std::time::{Duration, Instant};
+
 use crate::config::Pipeline;
 use crate::model::Fault;
 use crate::mysql::{Endpoint, SHARED_READER, Server};
+
+/// A server lists a reader that has gone until a heartbeat to it fails.
+const LISTED_AFTER_DEATH: Duration = Duration::from_secs(5);
 
 /// Whether any of its hosts has it as a reader. Unknown if one cannot tell and no other has.
 pub(crate) async fn is_running(config: &Pipeline) -> Option<bool> {
@@ -15,6 +20,18 @@ pub(crate) async fn is_running(config: &Pipeline) -> Option<bool> {
         }
     }
     answer
+}
+
+/// The same, but it takes the time to tell a pipeline that runs from one that has just ended.
+pub(super) async fn is_still_running(config: &Pipeline) -> Option<bool> {
+    let began = Instant::now();
+    while is_running(config).await? {
+        if began.elapsed() > LISTED_AFTER_DEATH {
+            return Some(true);
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    Some(false)
 }
 
 /// The server lists one reader for each `server_id`, which pipelines may share. One that runs on a

@@ -8,6 +8,7 @@ mod cascade_index;
 mod destination;
 mod driver;
 mod dry_run;
+mod gap_advice;
 mod hosts;
 mod is_running;
 mod job;
@@ -31,6 +32,7 @@ mod topic_spec;
 
 pub(crate) use destination::{Destination, cluster};
 pub(crate) use dry_run::{DryRun, dry_run};
+pub(crate) use gap_advice::advise_on_gap;
 pub(crate) use hosts::open_source;
 pub(crate) use is_running::is_running;
 pub(crate) use job::Job;

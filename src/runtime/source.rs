@@ -10,9 +10,9 @@ use crate::config::Pipeline;
 use crate::engine::{Answer, ServerInfo, SourceQuestion};
 use crate::metrics::Metrics;
 use crate::model::{Fault, Place, Position, Symptom};
-use crate::mysql::{Feed, Inspector, Peer, Reading, Scanner, Server, SpoolSettings, allowance};
+use crate::mysql::{Feed, Inspector, Peer, Reading, Scanner, Shares, SpoolSettings, allowance};
 
-const RETENTION_PATIENCE: Duration = Duration::from_secs(1);
+const RETENTION_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The connections of one attempt.
 pub(super) struct MysqlSource<'a> {
@@ -40,7 +40,11 @@ impl<'a> MysqlSource<'a> {
     pub(super) fn readers(&mut self) -> &mut Readers {
         let readers = self.readers.take().unwrap_or_else(|| {
             let (spool, metrics) = (SpoolSettings::of(self.config), Arc::clone(self.metrics));
-            Readers::new(self.inspector().server.clone(), spool, metrics)
+            let Inspector { server, borrower, .. } = self.inspector();
+            // A pipeline that is alone takes what its account has.
+            let is_shared = borrower.as_ref().is_some_and(|it| it.has_company());
+            let share = Shares::of(server.account_limit.filter(|_| is_shared)).readers;
+            Readers::new((server.clone(), share), spool, metrics)
         });
         self.readers.insert(readers)
     }
@@ -151,9 +155,15 @@ impl<'a> MysqlSource<'a> {
 
     /// Only for the figures, so a server that is slow or out of connections is let be.
     pub(super) async fn read_retention(&mut self) {
-        let asked = async { Server::inspect(self.inspector().connection_at_once().await?).await };
-        match tokio::time::timeout(RETENTION_PATIENCE, asked).await {
-            Ok(Ok(server)) => self.metrics.figures().lag.retention = server.retention(),
+        match tokio::time::timeout(RETENTION_PATIENCE, self.inspector().kept_log()).await {
+            Ok(Ok(kept)) => {
+                if self.metrics.log_is_kept(kept.retention, |it| kept.is_purged_after(it)) {
+                    tracing::warn!(
+                        fix = "do not stop the pipeline, and resume it if it is paused: it may still hold those changes",
+                        "MySQL has purged the binlog that follows the stored position"
+                    );
+                }
+            }
             _ => self.inspector().hang_up().await,
         }
         self.inspector().end_question().await;
@@ -177,11 +187,11 @@ impl<'a> MysqlSource<'a> {
             earlier.hang_up().await;
         }
         let mut borrower = self.peer.as_ref().map(Peer::borrower);
-        if let Some(borrower) = &mut borrower {
-            borrower.await_turn().await;
-        }
-        let Host { mut inspector, position } =
-            open_source_past(self.config, self.metrics, stored.as_ref(), gap).await?;
+        let open = || open_source_past(self.config, self.metrics, stored.as_ref(), gap);
+        let Host { mut inspector, position } = match &mut borrower {
+            Some(borrower) => Box::pin(borrower.log_in(open, |it| &it.inspector.server)).await?,
+            None => open().await?,
+        };
         inspector.borrower = borrower;
         Ok((server_info(self.inspector.insert(inspector)), position))
     }

@@ -4,13 +4,12 @@
 //! and stops instead of writing over the edit.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
 use super::destination::Destination;
 use super::hosts::{Host, open_source};
-use super::is_running::is_running;
+use super::is_running::is_still_running;
 use super::lost_state::refuse_earlier_run;
 use crate::config::{Pipeline, SnapshotMode};
 use crate::engine::{self, Gap};
@@ -23,9 +22,6 @@ use crate::mysql::{Inspector, continue_from};
 use crate::schema::Entry;
 use crate::state::{Definition, Definitions, Export, State, Subject};
 use crate::threads::block_on;
-
-/// A server lists a reader that has gone until a heartbeat to it fails.
-const LISTED_AFTER_DEATH: Duration = Duration::from_secs(5);
 
 pub(crate) struct StateEditor<'a> {
     config: &'a Pipeline,
@@ -40,7 +36,8 @@ impl<'a> StateEditor<'a> {
     /// Refuses while the pipeline runs.
     pub(crate) fn begin(config: &'a Pipeline) -> Result<Self, Fault> {
         let destination = Destination::reach(config.clone())?;
-        let sign = match block_on(is_still_listed(config))? {
+        // MySQL may be unable to tell, and the state may need help for that very reason.
+        let sign = match block_on(is_still_running(config))? {
             Some(is_listed) => is_listed.then_some("MySQL lists it as a reader"),
             None => destination.ping()?.then_some("it answers through its state topic"),
         };
@@ -164,16 +161,4 @@ impl<'a> StateEditor<'a> {
     fn commit(mut self, checkpoint: Checkpoint, definitions: Definitions) -> Result<(), Fault> {
         self.writer.commit(checkpoint, definitions, Some(&this_process()))
     }
-}
-
-/// `None` if MySQL cannot tell. The state may need help for that very reason.
-async fn is_still_listed(config: &Pipeline) -> Option<bool> {
-    let began = Instant::now();
-    while is_running(config).await? {
-        if began.elapsed() > LISTED_AFTER_DEATH {
-            return Some(true);
-        }
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
-    Some(false)
 }

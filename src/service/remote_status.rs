@@ -11,9 +11,9 @@ use super::view::{ErrorView, PositionView, seconds, timestamp};
 use crate::config::Pipeline;
 use crate::engine::POSITION_INTERVAL;
 use crate::metrics::{Metrics, TableProgress, time_of};
-use crate::model::{Fault, Position, Purpose, TableName};
-use crate::mysql::{Log, LogStep, Reading, SpoolSettings, table_rows};
-use crate::runtime::{Destination, is_running, open_source};
+use crate::model::{Checkpoint, Fault, Place, Position, Purpose, Symptom, TableName};
+use crate::mysql::{Log, LogStep, Reading, Server, SpoolSettings, table_rows};
+use crate::runtime::{Destination, advise_on_gap, is_running, open_source};
 use crate::state::State;
 use crate::threads::block_on;
 
@@ -37,6 +37,8 @@ pub(crate) struct RemoteStatus {
     pub lag_seconds: Option<f64>,
     pub lag_bytes: Option<u64>,
     pub binlog_expires_in_seconds: Option<f64>,
+    /// Whether MySQL has purged the log that follows the checkpoint.
+    pub binlog_purged: Option<bool>,
     pub snapshot: SnapshotLeft,
     #[serde(flatten)]
     pub staleness: StalenessView,
@@ -69,9 +71,15 @@ fn as_text<S: serde::Serializer>(name: &TableName, serializer: S) -> Result<S::O
 pub(crate) fn remote_status(config: &Pipeline) -> Result<(RemoteStatus, Option<Fault>), Fault> {
     let state = Destination::reach(config.clone())?.read_state()?;
     let mut status = RemoteStatus::of(config, &state);
-    let stored = state.checkpoint.as_ref().map(|checkpoint| &checkpoint.position);
     let mut repairs = begun_repairs(&state);
-    let fault = block_on(status.ask_mysql(config, stored, &mut repairs))?.err();
+    let fault = block_on(async {
+        let fault =
+            status.ask_mysql(config, state.checkpoint.as_ref(), &mut repairs).await.err()?;
+        if fault.is(Symptom::Purged) {
+            (status.binlog_purged, status.binlog_expires_in_seconds) = (Some(true), Some(0.0));
+        }
+        Some(advise_on_gap(config, &state, fault).await)
+    })?;
     let grace = if status.running == Some(false) { Duration::ZERO } else { CASCADE_GRACE };
     status.staleness = StalenessView::of_state(&state, &repairs, grace, &config.arguments());
     Ok((status, fault))
@@ -121,12 +129,13 @@ impl RemoteStatus {
     async fn ask_mysql(
         &mut self,
         config: &Pipeline,
-        stored: Option<&Position>,
+        checkpoint: Option<&Checkpoint>,
         repairs: &mut BTreeMap<TableName, TableProgress>,
     ) -> Result<(), Fault> {
         // MySQL lists a reader for a while after it has gone.
         self.running =
             if self.last_stop.is_some() { Some(false) } else { is_running(config).await };
+        let stored = checkpoint.map(|it| &it.position);
         let source = open_source(config, &Metrics::default(), stored).await?;
         let (server, mut inspector) = (source.inspector.server.clone(), source.inspector);
         let connection = inspector.connection().await?;
@@ -139,6 +148,8 @@ impl RemoteStatus {
         let files = server.log_files(connection).await?;
         inspector.hang_up().await;
         let Some(position) = source.position else { return Ok(()) };
+        self.binlog_purged = Some(false);
+        let prepared = age_of_prepared(config, (&server, &files), checkpoint, &position).await?;
         // Without the checkpoint's own file, only GTIDs say where it is.
         if stored.is_some_and(|stored| {
             stored.server == position.server && stored.place == position.place
@@ -156,9 +167,30 @@ impl RemoteStatus {
         }
         self.lag_seconds = lag.map(seconds);
         self.binlog_expires_in_seconds =
-            server.retention().map(|retention| seconds(retention.saturating_sub(unstored)));
+            server.retention().map(|it| seconds(it.saturating_sub(unstored.max(prepared))));
         Ok(())
     }
+}
+
+/// That of the oldest open XA transaction, which a start reads again. `on_server` is any position there.
+async fn age_of_prepared(
+    config: &Pipeline,
+    (server, files): (&Server, &[Place]),
+    checkpoint: Option<&Checkpoint>,
+    on_server: &Position,
+) -> Result<Duration, Fault> {
+    let open = checkpoint.into_iter().flat_map(|it| it.prepared.values());
+    let places =
+        open.filter(|it| it.has_changes && it.server == server.identity).map(|it| &it.place);
+    let Some(place) = places.min_by_key(|it| (it.file_number(), it.offset)) else {
+        return Ok(Duration::ZERO);
+    };
+    if files.iter().all(|end| end.file != place.file) {
+        return Ok(Duration::MAX);
+    }
+    let from = Position { place: place.clone(), gtids: None, landmark: None, ..on_server.clone() };
+    let mut log = Log::open(server, Reading::Aside, from, SpoolSettings::of(config)).await?;
+    Ok(ages(&mut log, config, false).await?.0)
 }
 
 /// The age of the log's first transaction, and that of the first which the pipeline should have

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::staleness::{CASCADE_GRACE, StalenessView};
 use crate::metrics::{Figures, Metrics, RepairCounts, SnapshotFigures, Volume};
-use crate::model::{Fault, Fix, GtidSet, Operation, Position, RepairCause, Warning};
+use crate::model::{Fault, Fix, GtidSet, Operation, Position, RepairCause, Symptom, Warning};
 
 /// What the supervisor knows of one pipeline.
 #[derive(Clone)]
@@ -95,6 +95,7 @@ pub(super) struct PipelineView {
     position: Option<PositionView>,
     pub lag_seconds: Option<f64>,
     pub binlog_expires_in_seconds: Option<f64>,
+    binlog_purged: bool,
     pub last_commit: Option<Timestamp>,
     pub commits: u64,
     records: u64,
@@ -149,14 +150,20 @@ impl PipelineView {
             (figures.is_some(), figures.unwrap_or_default(), SystemTime::now());
         let errors = [&figures.last_failure, &facts.last_error].into_iter().flatten();
         let queued = |part: fn(&Volume) -> u64| figures.queue.iter().map(part).sum();
+        let state = facts.state.unwrap_or_else(|| PipelineState::of_run(&figures));
+        let has_met_purge = facts.last_error.as_ref().is_some_and(|it| it.1.is(Symptom::Purged));
+        let binlog_purged =
+            figures.is_log_purged || state == PipelineState::Failed && has_met_purge;
+        let left = if binlog_purged { Some(Duration::ZERO) } else { figures.lag.binlog_left(now) };
         Self {
             pipeline: facts.names.identity.clone(),
             file: facts.names.file.display().to_string(),
-            state: facts.state.unwrap_or_else(|| PipelineState::of_run(&figures)),
+            state,
             has_run,
             position: figures.checkpoint.as_ref().map(|stored| PositionView::of(&stored.position)),
             lag_seconds: figures.lag.at(now).map(seconds),
-            binlog_expires_in_seconds: figures.lag.binlog_left(now).map(seconds),
+            binlog_expires_in_seconds: left.map(seconds),
+            binlog_purged,
             last_commit: figures.last_commit.and_then(timestamp),
             commits: figures.commits,
             records: figures.total.records,

@@ -11,7 +11,7 @@ use crate::format::{self, route};
 use crate::hiding::Hiding;
 use crate::metrics::Metrics;
 use crate::model::{Fault, Position, Progress, Purpose, TableName};
-use crate::runtime::open_source;
+use crate::runtime::{advise_on_gap, open_source};
 use crate::schema::Entry;
 use crate::state::State;
 
@@ -47,7 +47,10 @@ pub(super) async fn choose(
     row_topics: &RowTopics,
 ) -> Result<ChosenTables, Fault> {
     let position = state.checkpoint.as_ref().map(|checkpoint| &checkpoint.position);
-    let mut inspector = open_source(config, &Metrics::default(), position).await?.inspector;
+    let mut inspector = match open_source(config, &Metrics::default(), position).await {
+        Ok(host) => host.inspector,
+        Err(fault) => return Err(advise_on_gap(config, state, fault).await),
+    };
     let (live, end) = inspector.first_catalog(&config.capture.filter).await?;
     let server = inspector.server.clone();
     let server_id = server.id_unless_replica(inspector.connection().await?).await?;

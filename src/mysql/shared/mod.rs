@@ -3,7 +3,7 @@
 //! A [`Feed`] gives a pipeline its runs: from a [`Log`](super::Log) of its own while it is alone,
 //! and else as a `subscriber` of a shared `reader`. `subscriptions` decides who is served by which
 //! reader, by the rule in `progress`. A transaction goes to its `receivers`, through their `queues`.
-//! `locks` shows the server who is running, and `pool` lends the connections for questions.
+//! `locks` shows the server who is running, and `pool` lends the connections for questions, by `turns`.
 
 mod answers;
 mod feed;
@@ -20,6 +20,7 @@ mod subscriber;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -1,23 +1,27 @@
 //! Lends connections to pipelines for one question at a time, so that they need few between them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::Peers;
+use super::turns::{Turn, Turns};
 use crate::model::{Fault, Symptom};
-use crate::mysql::{Connection, Server};
+use crate::mysql::kept_log::KeptLog;
+use crate::mysql::{Connection, Server, Shares};
 use crate::threads::network;
 
-/// So many pipelines may ask at a time: of those that are starting, and of those that read the log.
-const STARTING_TURNS: usize = 16;
-const STREAMING_TURNS: usize = 3;
-/// If no turn ends for so long, their questions are waiting for locks, and one more is let in.
+/// If no turn ends for so long, one more pipeline is let in.
 const STUCK_AFTER: Duration = Duration::from_millis(500);
+/// The same for a start that the account may have no connections for. It must not be let in
+/// because the others are merely slow.
+const STUCK_WITHIN_A_LIMIT: Duration = Duration::from_secs(5);
+/// The server counts a session for a moment after it was closed, and a binlog reader for longer.
+const ACCOUNT_PATIENCE: Duration = Duration::from_secs(3);
+const ACCOUNT_PAUSE: Duration = Duration::from_millis(250);
 /// How long a question waits that can be put off. Its pipeline's stream waits with it.
 const BRIEF_WAIT: Duration = Duration::from_millis(100);
 const KEPT_IDLE: Duration = Duration::from_millis(500);
@@ -27,16 +31,36 @@ const LONGEST_USE: Duration = Duration::from_secs(5);
 /// A grant is logged a moment before it takes effect.
 const GRANT_TIME: Duration = Duration::from_millis(200);
 const ROLE_HOLDS_FOR: Duration = Duration::from_secs(1);
+const KEPT_LOG_HOLDS_FOR: Duration = Duration::from_secs(4);
 
 pub(super) struct Pool {
-    starting: Arc<Semaphore>,
-    streaming: Arc<Semaphore>,
-    turns_begun: [AtomicU64; 2],
+    starting: Arc<Turns>,
+    streaming: Arc<Turns>,
+    /// Whether a login has told the account's `max_user_connections`.
+    knows_limit: AtomicBool,
+    /// Whether that narrows the starts, or is not known yet.
+    may_be_limited: AtomicBool,
     next_borrower: AtomicU64,
     /// The last was given back last.
     idle: Mutex<Vec<Idle>>,
-    /// The server that was last found not to be a silent replica, and when.
-    fit_role: Mutex<Option<(Server, Instant)>>,
+    /// That a server is no silent replica.
+    fit_role: LastAnswer<()>,
+    kept_log: LastAnswer<Arc<KeptLog>>,
+}
+
+/// What one pipeline has found out for all, with the server and the time.
+struct LastAnswer<T>(Mutex<Option<(Server, Instant, T)>>);
+
+impl<T: Clone> LastAnswer<T> {
+    fn get(&self, server: &Server, holds_for: Duration) -> Option<T> {
+        let last = self.0.lock();
+        let (asked, at, answer) = last.as_ref()?;
+        (at.elapsed() < holds_for && asked.is_read_like(server)).then(|| answer.clone())
+    }
+
+    fn set(&self, server: &Server, answer: T) {
+        *self.0.lock() = Some((server.clone(), Instant::now(), answer));
+    }
 }
 
 struct Idle {
@@ -49,10 +73,17 @@ struct Idle {
 
 impl Default for Pool {
     fn default() -> Self {
-        let [starting, streaming] =
-            [STARTING_TURNS, STREAMING_TURNS].map(|turns| Arc::new(Semaphore::new(turns)));
-        let (turns_begun, next_borrower, idle, fit_role) = Default::default();
-        Self { starting, streaming, turns_begun, next_borrower, idle, fit_role }
+        Self {
+            // The first start tells how many the account has room for.
+            starting: Turns::new(1),
+            streaming: Turns::new(1),
+            knows_limit: false.into(),
+            may_be_limited: true.into(),
+            next_borrower: 0.into(),
+            idle: Mutex::default(),
+            fit_role: LastAnswer(Mutex::default()),
+            kept_log: LastAnswer(Mutex::default()),
+        }
     }
 }
 
@@ -60,7 +91,7 @@ pub(crate) struct Borrower {
     peers: Arc<Peers>,
     id: u64,
     pub is_streaming: bool,
-    turn: Option<OwnedSemaphorePermit>,
+    turn: Option<Turn>,
     /// Of the connection that it has.
     opened: Instant,
     /// It has no use for a session that is older.
@@ -83,35 +114,55 @@ impl Borrower {
     }
 
     /// A pipeline that is alone keeps its connection until it hangs up.
-    pub(in crate::mysql) fn has_company(&self) -> bool {
+    pub(crate) fn has_company(&self) -> bool {
         self.peers.are_several()
     }
 
-    /// To be called before a connection is opened that [`Self::borrow`] does not give.
-    pub(crate) async fn await_turn(&mut self) {
+    /// Has a pipeline make its first connection in its turn. `server_of` tells what `open` has reached.
+    pub(crate) async fn log_in<T, F: Future<Output = Result<T, Fault>>>(
+        &mut self,
+        open: impl Fn() -> F,
+        server_of: impl Fn(&T) -> &Server,
+    ) -> Result<T, Fault> {
+        self.await_turn().await;
+        let pool = &self.peers.pool;
+        // The new connection takes the place of one that is idle.
+        drop(pool.idle.lock().extract_if(.., |_| true).next());
+        let is_full = |fault: &Fault| fault.is(Symptom::AccountFull) && self.has_company();
+        let opened = loop {
+            match open().await {
+                Err(fault) if is_full(&fault) && self.opened.elapsed() < ACCOUNT_PATIENCE => {
+                    sleep(ACCOUNT_PAUSE).await
+                }
+                opened => break opened,
+            }
+        };
+        let shares = match &opened {
+            Ok(opened) => Shares::of(server_of(opened).account_limit),
+            Err(fault) if fault.is(Symptom::AccountFull) => return opened,
+            Err(_) if pool.knows_limit.load(Ordering::Relaxed) => return opened,
+            // Pipelines whose server is down are to find that out together.
+            Err(_) => Shares::UNLIMITED,
+        };
+        pool.knows_limit.fetch_or(opened.is_ok(), Ordering::Relaxed);
+        pool.may_be_limited.store(shares.starting < Shares::UNLIMITED.starting, Ordering::Relaxed);
+        pool.starting.permits.resize(shares.starting);
+        pool.streaming.permits.resize(shares.streaming);
+        opened
+    }
+
+    async fn await_turn(&mut self) {
         if self.turn.is_some() {
             return;
         }
         let pool = &self.peers.pool;
-        let begun = &pool.turns_begun[usize::from(self.is_streaming)];
-        let mut turn = std::pin::pin!(self.turns().acquire_owned());
-        self.turn = loop {
-            let before = begun.load(Ordering::Relaxed);
-            if let Ok(turn) = timeout(STUCK_AFTER, &mut turn).await {
-                begun.fetch_add(1, Ordering::Relaxed);
-                break turn.ok();
-            }
-            let order = Ordering::Relaxed;
-            if begun.compare_exchange(before, before + 1, order, order).is_ok() {
-                break None;
-            }
+        let next = match (self.is_streaming, pool.may_be_limited.load(Ordering::Relaxed)) {
+            (true, _) => pool.streaming.next(STUCK_AFTER),
+            (false, false) => pool.starting.next(STUCK_AFTER),
+            (false, true) => pool.starting.next(STUCK_WITHIN_A_LIMIT),
         };
+        self.turn = Some(next.await);
         self.opened = Instant::now();
-    }
-
-    fn turns(&self) -> Arc<Semaphore> {
-        let Pool { starting, streaming, .. } = &*self.peers.pool;
-        Arc::clone(if self.is_streaming { streaming } else { starting })
     }
 
     /// The log has had a statement, which may have been a grant.
@@ -127,14 +178,10 @@ impl Borrower {
     ) -> Result<Connection, Fault> {
         if may_wait {
             self.await_turn().await;
-        } else if self.turn.is_none() {
-            let turn = timeout(BRIEF_WAIT, self.turns().acquire_owned()).await.map_err(|_| {
-                let what = format!("{}: other pipelines are asking it", server.endpoint);
-                Fault::unavailable(what, "nothing: it is asked later").with(Symptom::NoConnection)
-            })?;
-            self.peers.pool.turns_begun[usize::from(self.is_streaming)]
-                .fetch_add(1, Ordering::Relaxed);
-            self.turn = turn.ok();
+        } else if timeout(BRIEF_WAIT, self.await_turn()).await.is_err() {
+            let what = format!("{}: other pipelines are asking it", server.endpoint);
+            let fault = Fault::unavailable(what, "nothing: it is asked later");
+            return Err(fault.with(Symptom::NoConnection));
         }
         if let Some(Idle { mut connection, opened, borrower, .. }) = self.take_idle(server)
             // Another's question may have broken it.
@@ -174,7 +221,7 @@ impl Borrower {
         {
             let (server, opened, borrower) = (server.clone(), self.opened, self.id);
             let mut idle = pool.idle.lock();
-            let surplus = idle.len().saturating_sub(STARTING_TURNS - 1);
+            let surplus = idle.len().saturating_sub(Shares::UNLIMITED.starting - 1);
             idle.drain(..surplus);
             idle.push(Idle { connection, server, opened, borrower, since });
         }
@@ -190,13 +237,18 @@ impl Borrower {
 
     /// Whether another pipeline has only just found that the server is no silent replica.
     pub(in crate::mysql) fn knows_role_is_fit(&self, server: &Server) -> bool {
-        let known = self.peers.pool.fit_role.lock();
-        let holds =
-            |(it, at): &(Server, Instant)| at.elapsed() < ROLE_HOLDS_FOR && it.is_read_like(server);
-        self.has_company() && known.as_ref().is_some_and(holds)
+        self.has_company() && self.peers.pool.fit_role.get(server, ROLE_HOLDS_FOR).is_some()
     }
 
     pub(in crate::mysql) fn note_fit_role(&self, server: &Server) {
-        *self.peers.pool.fit_role.lock() = Some((server.clone(), Instant::now()));
+        self.peers.pool.fit_role.set(server, ());
+    }
+
+    pub(in crate::mysql) fn kept_log(&self, server: &Server) -> Option<Arc<KeptLog>> {
+        self.peers.pool.kept_log.get(server, KEPT_LOG_HOLDS_FOR)
+    }
+
+    pub(in crate::mysql) fn note_kept_log(&self, server: &Server, kept: &Arc<KeptLog>) {
+        self.peers.pool.kept_log.set(server, Arc::clone(kept));
     }
 }

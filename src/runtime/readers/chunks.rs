@@ -8,28 +8,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::queue::ReaderJob;
-use super::reader::{Reader, Spent};
+use super::reader::{Broken, Reader, Spent};
 use super::rows::{encode, selects, unfit_key};
-use crate::engine::read::{CHUNK_BYTES, Chunk, Method, Outcome, ReadPlan, Task, Walk, Work};
+use crate::engine::read::{CHUNK_BYTES, Chunk, Method, ReadPlan, Task, Walk, Work};
 use crate::model::{Fault, KeyRange, Place};
 use crate::mysql::{QueuedProof, Rows, SelectedRows};
 use crate::threads::on_pool;
 
 /// Rather than read so much more of an answer that is not needed, a reader hangs up.
 const MOST_WASTED_BYTES: usize = 4 * CHUNK_BYTES;
-
-/// Why a job ends its connection.
-enum Broken {
-    Failed(Fault),
-    /// Only so many rows fit. Without the answer's end, which has the warnings, none can be used.
-    TooLarge(usize),
-}
-
-impl From<Fault> for Broken {
-    fn from(fault: Fault) -> Self {
-        Self::Failed(fault)
-    }
-}
 
 /// How a job's statements were sent.
 #[derive(Clone, Copy)]
@@ -45,18 +32,7 @@ impl Reader<'_> {
         let Err(broken) = self.read_all(&mut jobs).await else { return Ok(()) };
         let job = jobs.pop_front().map(|(job, _)| job);
         self.queue.put_back(jobs.into_iter().map(|(job, _)| job));
-        let tasks = match job {
-            Some(ReaderJob::Keys(plan, wanted, _)) => {
-                self.queue.answer(self.shared, (&plan, &wanted), None)
-            }
-            Some(ReaderJob::Task(task) | ReaderJob::Alone(task)) => vec![task],
-            None => Vec::new(),
-        };
-        let outcome = || match &broken {
-            Broken::Failed(fault) => Err(fault.clone()),
-            &Broken::TooLarge(rows) => Ok(Outcome::TooLarge { rows }),
-        };
-        Err(Spent(tasks.iter().map(|task| (task.id, outcome())).collect()))
+        Err(job.map_or(Spent(None), |job| Spent::by(job, broken)))
     }
 
     /// Takes one job, and more from the queue as it goes. If it fails, the first that is left gets the

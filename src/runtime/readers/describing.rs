@@ -1,12 +1,8 @@
 //! Describes tables, as many together as there are when the server is distant.
 
-use std::pin::pin;
-use std::time::Duration;
-
 use super::queue::ReaderJob;
 use super::reader::{Reader, Spent};
 use super::rows::{selects_of, unfit_key};
-use super::turns::TURN;
 use crate::engine::EXCLUDE;
 use crate::engine::read::{
     Description, Outcome, ServedBy, Task, Walk, Work, has_sound_ranges, has_text_in_key,
@@ -16,7 +12,6 @@ use crate::mysql::{IndexUse, LiveTable};
 use crate::schema::Entry;
 
 const MOST_TABLES: usize = 32;
-const LOCKED_AFTER: Duration = Duration::from_secs(10);
 /// A query may pass over so many rows for a condition, or else over a tenth of the table: along the
 /// key, and by another index, whose rows are then all held.
 const FEW_ROWS_BY_KEY: u64 = 1_000_000;
@@ -36,12 +31,12 @@ impl Reader<'_> {
 
     /// If several fail together, each is tried alone, so that the fault goes to its own table.
     pub(super) async fn describe(&mut self, mut tasks: Vec<Task>) -> Result<(), Spent> {
-        match (self.report_descriptions(&mut tasks).await, &tasks[..]) {
-            (Ok(()), _) => Ok(()),
-            (Err(fault), [only]) => Err(Spent::by(only.id, fault)),
-            (Err(_), _) => {
+        let Err(fault) = self.report_descriptions(&mut tasks).await else { return Ok(()) };
+        match <[Task; 1]>::try_from(tasks) {
+            Ok([only]) => Err(Spent::by(ReaderJob::Alone(only), fault)),
+            Err(tasks) => {
                 self.queue.put_back(tasks.into_iter().map(ReaderJob::Alone));
-                Err(Spent(Vec::new()))
+                Err(Spent(None))
             }
         }
     }
@@ -57,7 +52,7 @@ impl Reader<'_> {
             }
             _ => None,
         }));
-        let tables = self.live_tables(&Vec::from_iter(asked.iter().map(|it| it.1))).await?;
+        let tables = self.scanner.live_tables(&Vec::from_iter(asked.iter().map(|it| it.1))).await?;
         let (mut gone, mut found, mut queries) = (Vec::new(), Vec::new(), Vec::new());
         for ((id, (name, _), condition), table) in asked.into_iter().zip(tables) {
             let Some(table) = table else {
@@ -85,23 +80,6 @@ impl Reader<'_> {
             .into_iter()
             .for_each(|(id, outcome)| self.shared.done(id, end.clone(), Ok(outcome)));
         Ok(())
-    }
-
-    /// This is where a snapshot first waits for another session's lock on its table.
-    async fn live_tables(
-        &mut self,
-        tables: &[(&TableName, bool)],
-    ) -> Result<Vec<Option<LiveTable>>, Fault> {
-        let mut described = pin!(self.turn.wait_for(self.scanner.live_tables(tables), TURN));
-        if let Ok(described) = tokio::time::timeout(LOCKED_AFTER, &mut described).await {
-            return described;
-        }
-        let names = Vec::from_iter(tables.iter().map(|(name, _)| name.to_string())).join(", ");
-        tracing::warn!(
-            fix = "if SHOW PROCESSLIST has binwake waiting for a lock, end the LOCK TABLES or the DDL that holds it",
-            "a snapshot or a repair has waited {LOCKED_AFTER:?} for the server to open {names}"
-        );
-        described.await
     }
 
     /// The description says nothing of the rows yet.

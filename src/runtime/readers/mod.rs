@@ -1,11 +1,13 @@
 //! A snapshot's readers, as the pipeline sees them.
 //!
 //! `pool` runs a `reader` for each connection, as a task beside the pipeline, when `turns` lets it.
-//! They take jobs from the `queue`. Their `rows` are decoded and encoded on the process's pool.
+//! They take jobs from the `queue`, and leave those aside whose table is `locked`. Their `rows` are
+//! decoded and encoded on the process's pool.
 
 mod chunks;
 mod describing;
 mod held;
+mod locked;
 mod pool;
 mod queue;
 mod reader;
@@ -44,12 +46,17 @@ pub(super) struct Readers {
 }
 
 impl Readers {
-    pub(super) fn new(server: Server, spool: SpoolSettings, metrics: Arc<Metrics>) -> Self {
+    /// `share` is how many readers all pipelines of its account may have.
+    pub(super) fn new(
+        (server, share): (Server, usize),
+        spool: SpoolSettings,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let (sender, messages) = mpsc::unbounded_channel();
         let shared = Shared::new(server, metrics, spool, sender);
         let _abandon = shared.abandon.clone().drop_guard();
         let (reports, scans, views) = Default::default();
-        Self { pool: Rc::new(Pool::new(shared)), messages, reports, scans, views, _abandon }
+        Self { pool: Rc::new(Pool::new(shared, share)), messages, reports, scans, views, _abandon }
     }
 
     pub(super) fn give(&mut self, task: Task, readers: usize) {

@@ -8,8 +8,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::queue::Queue;
-use super::reader::Reader;
+use super::locked::{LockWaits, pause};
+use super::queue::{LockedJobs, Queue, ReaderJob};
+use super::reader::{Broken, Reader, Spent};
 use super::shared::Shared;
 use super::turns::{Turn, Turns};
 use crate::engine::read::Task;
@@ -25,6 +26,7 @@ pub(super) struct Pool {
     shared: Shared,
     queue: Queue,
     turns: Arc<Turns>,
+    lock_waits: LockWaits,
     /// How many there are, connected or not, and how many there should be.
     readers: Cell<usize>,
     wanted: Cell<usize>,
@@ -35,10 +37,11 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(shared: Shared) -> Self {
+    pub(super) fn new(shared: Shared, share: usize) -> Self {
         let (queue, readers, wanted, connected, stood_back_at, grants) = Default::default();
         Self {
-            turns: Turns::of(&shared.server),
+            turns: Turns::of(&shared.server, share),
+            lock_waits: LockWaits::new(shared.server.lock_patience()),
             shared,
             queue,
             readers,
@@ -81,7 +84,7 @@ impl Pool {
 
     /// A reader stops counting before it waits for anything on its way out, so that two never leave
     /// the work to each other.
-    async fn serve(&self, mut turn: Turn) -> Result<(), Fault> {
+    async fn serve(self: &Rc<Self>, mut turn: Turn) -> Result<(), Fault> {
         let (shared, queue, grants) = (&self.shared, &self.queue, self.grants.get());
         let Some(scanner) = self.connect(&turn).await? else {
             self.readers.update(|count| count - 1);
@@ -106,9 +109,15 @@ impl Pool {
                 queue.put_back([job]);
                 break;
             }
-            if let Err(spent) = reader.perform(job).await {
+            let outcome = match job {
+                ReaderJob::Locked(locked) => self.look_at_lock(&mut reader.scanner, locked).await,
+                job => reader.perform(job).await,
+            };
+            if let Err(Spent(unreported)) = outcome {
                 drop(reader);
-                spent.report(shared).await?;
+                if let Some((job, broken)) = unreported.map(|it| *it) {
+                    self.fail_or_put_aside(job, broken).await?;
+                }
                 leave();
                 return Ok(());
             } else if reader.is_to_leave() {
@@ -118,6 +127,47 @@ impl Pool {
         leave();
         reader.scanner.close().await;
         Ok(())
+    }
+
+    async fn fail_or_put_aside(
+        self: &Rc<Self>,
+        job: ReaderJob,
+        broken: Broken,
+    ) -> Result<(), Fault> {
+        let is_locked = matches!(&broken, Broken::Failed(fault) if fault.is(Symptom::Locked));
+        if is_locked && !self.lock_waits.is_overdue(&job) {
+            self.look_later(self.lock_waits.put_aside(job, &self.queue));
+            return Ok(());
+        }
+        broken.report(&self.shared, self.queue.give_up(&self.shared, job)).await
+    }
+
+    fn look_later(self: &Rc<Self>, mut locked: LockedJobs) {
+        let pool = Rc::clone(self);
+        self.shared.spawn(async move {
+            pause(&mut locked).await;
+            pool.queue.put_back([ReaderJob::Locked(locked)]);
+            if pool.readers.get() == 0 {
+                pool.add_readers();
+            }
+            Ok(())
+        });
+    }
+
+    /// Whatever keeps the look from an answer, the jobs meet it themselves.
+    async fn look_at_lock(
+        self: &Rc<Self>,
+        scanner: &mut Scanner,
+        locked: LockedJobs,
+    ) -> Result<(), Spent> {
+        let seems_locked = scanner.seems_locked(&locked.table).await;
+        if seems_locked == Ok(true) && self.lock_waits.may_go_on_waiting(&locked) {
+            self.look_later(locked);
+        } else {
+            self.queue.put_back(locked.jobs);
+            self.add_readers();
+        }
+        seems_locked.map(drop).map_err(|_| Spent(None))
     }
 
     /// `None` if the work is left to the other readers.
@@ -150,7 +200,8 @@ impl Pool {
                 break;
             }
         }
-        let scanner = opened?;
+        let mut scanner = opened?;
+        scanner.fail_at_locks().await?;
         if !scanner.locking_clause().is_empty() {
             metrics.warn_once(Warning::ServerSetting, "snapshot locks", || {
                 server.endpoint.refusal(

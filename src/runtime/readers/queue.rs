@@ -3,13 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
 use super::shared::{Shared, encoders};
 use crate::engine::read::{KeysWanted, Method, ReadPlan, ReaderNews, Task, Work};
-use crate::model::KeyLiterals;
+use crate::model::{KeyLiterals, TableName};
 
 /// About what a chunk takes the server, so one more is under way for each such time of distance.
 const CHUNK_TIME: Duration = Duration::from_millis(2);
@@ -22,6 +22,15 @@ pub(super) enum ReaderJob {
     Alone(Task),
     /// With the `grants` of the task that it is for.
     Keys(Arc<ReadPlan>, KeysWanted, u64),
+    /// A look at whether their table is still locked.
+    Locked(LockedJobs),
+}
+
+pub(super) struct LockedJobs {
+    pub table: TableName,
+    pub jobs: Vec<ReaderJob>,
+    pub since: Instant,
+    pub is_warned: bool,
 }
 
 impl ReaderJob {
@@ -29,6 +38,28 @@ impl ReaderJob {
         match self {
             Self::Task(task) | Self::Alone(task) => task.grants,
             Self::Keys(.., grants) => *grants,
+            Self::Locked(_) => 0,
+        }
+    }
+
+    pub(super) fn task(&self) -> Option<u64> {
+        match self {
+            Self::Task(task) | Self::Alone(task) => Some(task.id),
+            Self::Keys(..) | Self::Locked(_) => None,
+        }
+    }
+
+    pub(super) fn table(&self) -> &TableName {
+        match self {
+            Self::Task(task) | Self::Alone(task) => match &task.work {
+                Work::Describe { name, .. } => name,
+                Work::Chunk { plan, .. }
+                | Work::Scan { plan, .. }
+                | Work::View { plan, .. }
+                | Work::Lookup { plan, .. } => &plan.table.name,
+            },
+            Self::Keys(plan, ..) => &plan.table.name,
+            Self::Locked(locked) => &locked.table,
         }
     }
 
@@ -94,6 +125,16 @@ impl Queue {
             tasks.drain(..).for_each(|task| self.add(shared, task));
         }
         tasks
+    }
+
+    /// The tasks that fail with this job.
+    pub(super) fn give_up(&self, shared: &Shared, job: ReaderJob) -> Vec<u64> {
+        match job {
+            ReaderJob::Keys(plan, wanted, _) => {
+                self.answer(shared, (&plan, &wanted), None).iter().map(|task| task.id).collect()
+            }
+            job => Vec::from_iter(job.task()),
+        }
     }
 
     /// In front of the others.

@@ -33,23 +33,45 @@ pub(super) struct Reader<'p> {
     pub readers: &'p Cell<usize>,
 }
 
-/// The connection may be in the middle of an answer, so it is of no more use. These tasks are yet to
-/// be reported.
-pub(super) struct Spent(pub Vec<(u64, Result<Outcome, Fault>)>);
+/// The connection may be in the middle of an answer, so it is of no more use. It names the job that
+/// is yet to be reported, if there is one.
+pub(super) struct Spent(pub Option<Box<(ReaderJob, Broken)>>);
+
+/// Why a job ends its connection.
+pub(super) enum Broken {
+    Failed(Fault),
+    /// Only so many rows fit. Without the answer's end, which has the warnings, none can be used.
+    TooLarge(usize),
+}
+
+impl From<Fault> for Broken {
+    fn from(fault: Fault) -> Self {
+        Self::Failed(fault)
+    }
+}
 
 impl Spent {
-    pub(super) fn by(task: u64, fault: Fault) -> Self {
-        Self(vec![(task, Err(fault))])
+    pub(super) fn by(job: ReaderJob, broken: impl Into<Broken>) -> Self {
+        Self(Some(Box::new((job, broken.into()))))
     }
+}
 
+impl Broken {
     /// For when that connection is closed.
-    pub(super) async fn report(self, shared: &Shared) -> Result<(), Fault> {
-        if !self.0.is_empty() {
-            let server = &shared.server;
-            let mut other = server.wait_for_connection(|| server.connect()).await?;
-            let end = server.end_of_log(&mut other).await?;
-            other.close().await;
-            self.0.into_iter().for_each(|(task, outcome)| shared.done(task, end.clone(), outcome));
+    pub(super) async fn report(self, shared: &Shared, tasks: Vec<u64>) -> Result<(), Fault> {
+        if tasks.is_empty() {
+            return Ok(());
+        }
+        let server = &shared.server;
+        let mut other = server.wait_for_connection(|| server.connect()).await?;
+        let end = server.end_of_log(&mut other).await?;
+        other.close().await;
+        for task in tasks {
+            let outcome = match &self {
+                Self::Failed(fault) => Err(fault.clone()),
+                &Self::TooLarge(rows) => Ok(Outcome::TooLarge { rows }),
+            };
+            shared.done(task, end.clone(), outcome);
         }
         Ok(())
     }
@@ -63,10 +85,12 @@ impl Reader<'_> {
             ReaderJob::Task(task) if matches!(task.work, Work::Describe { .. }) => {
                 self.describe_from(task).await
             }
-            ReaderJob::Task(task) if !matches!(task.work, Work::Chunk { .. }) => {
-                let id = task.id;
-                let is_usable = self.read(task).await.map_err(|fault| Spent::by(id, fault))?;
-                if is_usable { Ok(()) } else { Err(Spent(Vec::new())) }
+            ReaderJob::Task(mut task) if !matches!(task.work, Work::Chunk { .. }) => {
+                match self.read(&mut task).await {
+                    Ok(true) => Ok(()),
+                    Ok(false) => Err(Spent(None)),
+                    Err(fault) => Err(Spent::by(ReaderJob::Task(task), fault)),
+                }
             }
             walk => self.walk(walk).await,
         }
@@ -86,24 +110,25 @@ impl Reader<'_> {
     }
 
     /// Says whether the connection can take another query.
-    async fn read(&mut self, mut task: Task) -> Result<bool, Fault> {
-        self.prove(&mut task).await?;
-        let (id, place) = (task.id, task.opened_at.place);
-        let outcome = match task.work {
+    async fn read(&mut self, task: &mut Task) -> Result<bool, Fault> {
+        self.prove(task).await?;
+        let (id, place) = (task.id, task.opened_at.place.clone());
+        let outcome = match &task.work {
             Work::Lookup { plan, conditions, may_join } => {
-                self.look_up(plan, &conditions, may_join, place).await?
+                self.look_up(Arc::clone(plan), conditions, *may_join, place).await?
             }
             Work::Scan { plan, hashes } => {
-                let rows = self.scan(&plan, hashes, &place).await?;
-                self.tell_of_warnings(&plan);
-                self.shared.send(FromReader::Scanned(id, Box::new((plan, place, rows))));
+                let rows = self.scan(plan, hashes.clone(), &place).await?;
+                self.tell_of_warnings(plan);
+                self.shared
+                    .send(FromReader::Scanned(id, Box::new((Arc::clone(plan), place, rows))));
                 Outcome::Scanned
             }
             Work::View { plan, rows } => {
                 let is_usable =
-                    view::read(self.shared, (&mut self.scanner, self.turn), id, &plan, rows)
+                    view::read(self.shared, (&mut self.scanner, self.turn), id, plan, *rows)
                         .await?;
-                self.tell_of_warnings(&plan);
+                self.tell_of_warnings(plan);
                 return Ok(is_usable);
             }
             Work::Describe { .. } | Work::Chunk { .. } => unreachable!("those go with others"),

@@ -9,20 +9,22 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use crate::mysql::Server;
+use crate::mysql::{Permits, Server, Shares};
 
 /// Readers take a third of `max_connections`, and no more than this. Stalled ones take as many again.
-const MOST_READERS: u64 = 64;
+const MOST_READERS: u64 = Shares::UNLIMITED.readers as u64;
 /// While others wait, a pipeline keeps its last connection for so long, and an idle one for so long.
-pub(super) const TURN: Duration = Duration::from_secs(5);
+const TURN: Duration = Duration::from_secs(5);
 const IDLE_TURN: Duration = Duration::from_millis(100);
 /// A reader whose rows are not taken for so long counts as stalled.
-pub(super) const STALLED_AFTER: Duration = Duration::from_secs(1);
+const STALLED_AFTER: Duration = Duration::from_secs(1);
 
 /// As the readers of one account see them.
 pub(super) struct Turns {
     server: Arc<ServerTurns>,
     pub account: Limit,
+    /// Its readers' part of its `max_user_connections`.
+    share: Permits,
 }
 
 struct ServerTurns {
@@ -43,7 +45,8 @@ pub(super) struct Limit {
 pub(super) struct Turn {
     turns: Arc<Turns>,
     connected_at: Option<Instant>,
-    permit: Cell<Option<OwnedSemaphorePermit>>,
+    /// The account's and the server's, or else a stalled reader's.
+    permits: Cell<Vec<OwnedSemaphorePermit>>,
     has_stalled: Cell<bool>,
 }
 
@@ -74,7 +77,7 @@ impl Limit {
 }
 
 impl Turns {
-    pub(super) fn of(server: &Server) -> Arc<Self> {
+    pub(super) fn of(server: &Server, account_share: usize) -> Arc<Self> {
         type ByAccount = (Arc<ServerTurns>, BTreeMap<String, Arc<Turns>>);
         static BY_SERVER: Mutex<BTreeMap<String, ByAccount>> = Mutex::new(BTreeMap::new());
         let share = server.number(&["max_connections"]).map_or(MOST_READERS, |all| all / 3);
@@ -82,11 +85,14 @@ impl Turns {
         let mut by_server = BY_SERVER.lock();
         let (shared, accounts) = by_server.entry(server.endpoint.to_string()).or_insert_with(new);
         let account = accounts.entry(server.endpoint.settings.user.clone());
-        Arc::clone(account.or_insert_with(|| Self::new(shared)))
+        let turns = account.or_insert_with(|| Self::new(shared));
+        turns.share.resize(account_share);
+        Arc::clone(turns)
     }
 
     fn new(server: &Arc<ServerTurns>) -> Arc<Self> {
-        Arc::new(Self { server: Arc::clone(server), account: Limit::default() })
+        let share = Permits::new(Shares::UNLIMITED.readers);
+        Arc::new(Self { server: Arc::clone(server), account: Limit::default(), share })
     }
 
     pub(super) fn server(&self) -> &Limit {
@@ -95,22 +101,29 @@ impl Turns {
 
     /// Only if nobody waits for it.
     pub(super) fn spare(self: &Arc<Self>) -> Option<Turn> {
-        let permit = Arc::clone(&self.server.free).try_acquire_owned().ok();
-        permit.filter(|_| !self.is_wanted()).map(|permit| self.turn(Some(permit)))
+        let free = [&self.share.free, &self.server.free];
+        let permits = free.into_iter().map(|it| Arc::clone(it).try_acquire_owned().ok());
+        permits.collect::<Option<_>>().filter(|_| !self.is_wanted()).map(|it| self.turn(it))
     }
 
     /// First come, first served.
     pub(super) async fn next(self: &Arc<Self>) -> Turn {
-        self.turn(self.permit().await)
+        self.turn(self.permits().await)
     }
 
-    async fn permit(&self) -> Option<OwnedSemaphorePermit> {
-        let free = || Arc::clone(&self.server.free);
-        if let Ok(permit) = free().try_acquire_owned() {
-            return Some(permit);
+    /// The account's comes first, so that its limit keeps no other account waiting.
+    async fn permits(&self) -> Vec<OwnedSemaphorePermit> {
+        let mut permits = Vec::new();
+        for (free, limit) in [(&self.share.free, &self.account), (&self.server.free, self.server())]
+        {
+            if let Ok(permit) = Arc::clone(free).try_acquire_owned() {
+                permits.push(permit);
+            } else {
+                let _waiting = limit.wait();
+                permits.extend(Arc::clone(free).acquire_owned().await);
+            }
         }
-        let _waiting = self.server().wait();
-        free().acquire_owned().await.ok()
+        permits
     }
 
     fn limits(&self) -> [&Limit; 2] {
@@ -121,16 +134,16 @@ impl Turns {
         self.limits().iter().any(|limit| *limit.waiting.borrow() > 0)
     }
 
-    fn turn(self: &Arc<Self>, permit: Option<OwnedSemaphorePermit>) -> Turn {
-        let (turns, permit) = (Arc::clone(self), Cell::new(permit));
-        Turn { turns, connected_at: None, permit, has_stalled: Cell::new(false) }
+    fn turn(self: &Arc<Self>, permits: Vec<OwnedSemaphorePermit>) -> Turn {
+        let (turns, permits) = (Arc::clone(self), Cell::new(permits));
+        Turn { turns, connected_at: None, permits, has_stalled: Cell::new(false) }
     }
 }
 
 impl Turn {
     /// Lets other accounts have it, until [`Self::begin`].
     pub(super) fn pass(&self) {
-        self.permit.take();
+        self.permits.take();
     }
 
     /// To be called once the reader has a connection.
@@ -139,19 +152,20 @@ impl Turn {
             limit.connected.fetch_add(1, Ordering::Relaxed);
         }
         self.connected_at = Some(Instant::now());
-        if self.permit.get_mut().is_none() {
-            self.permit.set(self.turns.permit().await);
+        if self.permits.get_mut().is_empty() {
+            self.permits.set(self.turns.permits().await);
             self.connected_at = Some(Instant::now());
         }
     }
 
-    /// Waits for the pipeline or for a lock, in the middle of a query. After `patience`, another
-    /// reader gets the turn.
-    pub(super) async fn wait_for<F: Future>(&self, awaited: F, patience: Duration) -> F::Output {
+    /// Waits for the pipeline in the middle of a query. If that takes long, another reader gets
+    /// the turn.
+    pub(super) async fn wait_for<F: Future>(&self, awaited: F) -> F::Output {
         let make_room = async {
             if !self.has_stalled.get() {
-                tokio::time::sleep(patience).await;
-                self.permit.set(Arc::clone(&self.turns.server.stalled).acquire_owned().await.ok());
+                tokio::time::sleep(STALLED_AFTER).await;
+                let permit = Arc::clone(&self.turns.server.stalled).acquire_owned().await;
+                self.permits.set(Vec::from_iter(permit));
                 self.has_stalled.set(true);
             }
             std::future::pending().await
@@ -224,11 +238,24 @@ mod tests {
         assert!(begin.now_or_never().is_some() && !other.account.has_connected());
     }
 
+    #[test]
+    fn the_readers_of_an_account_keep_within_its_share_and_hold_up_no_other() {
+        let server = ServerTurns::new(2);
+        let [small, other] = [(); 2].map(|()| Turns::new(&server));
+        small.share.resize(1);
+        let first = small.spare().unwrap();
+        let mut second = Box::pin(small.next());
+        assert!(small.spare().is_none() && (&mut second).now_or_never().is_none());
+        assert!(first.is_over(false) && other.spare().is_some());
+        drop(first);
+        assert!(second.now_or_never().is_some());
+    }
+
     #[tokio::test]
     async fn a_stalled_reader_gives_its_turn_to_another_and_leaves_after_its_query() {
         let turns = Turns::new(&ServerTurns::new(1));
         let stalled = turns.next().await;
-        let next = stalled.wait_for(turns.next(), Duration::ZERO);
+        let next = stalled.wait_for(turns.next());
         let next = tokio::time::timeout(Duration::from_secs(60), next).await.unwrap();
         assert!(stalled.is_over(true) && !next.is_over(true) && turns.spare().is_none());
     }

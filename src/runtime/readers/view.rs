@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::rows::{encode, fill_from_held, hold, selects};
 use super::shared::{FromReader, Shared, View, encoders};
-use super::turns::{STALLED_AFTER, Turn};
+use super::turns::Turn;
 use crate::engine::read::{CHUNK_BYTES, Chunk, Outcome, ReadPlan};
 use crate::model::{Fault, Place, Position, Symptom};
 use crate::mysql::{Rows, Scanner, SelectedRows};
@@ -18,7 +18,7 @@ struct Pieces<'t>(mpsc::Sender<Result<Option<Chunk>, Fault>>, &'t Turn);
 impl Pieces<'_> {
     /// Says whether it is wanted.
     async fn send(&self, piece: Result<Option<Chunk>, Fault>) -> bool {
-        self.1.wait_for(self.0.send(piece), STALLED_AFTER).await.is_ok()
+        self.1.wait_for(self.0.send(piece)).await.is_ok()
     }
 }
 
@@ -70,7 +70,7 @@ pub(super) async fn read(
             Some(place) => report(place.clone(), Position { place, gtids: None, ..end }),
             None => report(from, end),
         }
-        if turn.wait_for(accepted, STALLED_AFTER).await.is_err() {
+        if turn.wait_for(accepted).await.is_err() {
             return Ok(scanner.close_view().await.is_ok());
         }
         (scanner.select(&query, selects(plan)).await, None)

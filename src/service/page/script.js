@@ -63,6 +63,12 @@ function condition({ state, stale, shortfalls }) {
   return (stale.length || shortfalls.length) && ORDER.indexOf(state) > ORDER.indexOf("stale") ? "stale" : state;
 }
 
+function purged({ state }) {
+  const advice = state === "paused" ? "Resume it, and do not stop it" : "Do not stop it";
+  const mayHold = ["paused", "streaming", "snapshotting"].includes(state);
+  return `no longer from its position${mayHold ? `. ${advice}: it may still hold those changes` : ""}`;
+}
+
 function facts(pipeline) {
   const repaired = (field) => Object.values(pipeline.repairs).reduce((sum, counts) => sum + counts[field], 0);
   const { position, last_commit, binlog_expires_in_seconds: left, retries } = pipeline;
@@ -70,7 +76,7 @@ function facts(pipeline) {
   const rows = [
     ["Position", position && `${position.file}:${position.offset}`],
     ["Committed", last_commit && `${counted(pipeline.records, "record")}, last ${ago(last_commit)}`],
-    ["Binlog kept", left !== null && `for another ${duration(left)}`],
+    ["Binlog kept", pipeline.binlog_purged ? purged(pipeline) : left !== null && `for another ${duration(left)}`],
     ["Repairs", repaired("count") && `${whole(repaired("count"))}, with ${counted(repaired("sent"), "row")} sent and ${whole(repaired("deleted"))} deleted`],
     ["Retries", retries && whole(retries)],
     ["Warnings", warnings.map(([kind, count]) => `${kind} ${whole(count)}`).join(", ")],

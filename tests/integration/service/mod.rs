@@ -2,7 +2,9 @@
 
 mod choice;
 mod group;
+mod limits;
 mod page;
+mod purges;
 mod routes;
 mod shared_binlog;
 mod staleness;
