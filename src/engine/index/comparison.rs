@@ -64,8 +64,11 @@ impl Weights {
 #[derive(Clone, Debug)]
 pub(crate) enum Comparison {
     Exact,
-    /// A BINARY may refer to a VARBINARY, and lacks its trailing zero bytes.
-    Bytes,
+    /// A BINARY may refer to a VARBINARY, and lacks its trailing zero bytes. So both are spelled
+    /// without them, which loses nothing at a fixed width.
+    Bytes {
+        has_fixed_width: bool,
+    },
     /// With the collation that the weights are of. A binary one has none.
     Text(Charset, Option<(String, Arc<Weights>)>),
 }
@@ -95,11 +98,17 @@ impl Comparison {
             Char { .. } | VarChar { .. } => {
                 Self::Text(charsets.get(column.charset.as_deref()?)?, weights)
             }
-            Binary { .. } | VarBinary { .. } => Self::Bytes,
+            Binary { .. } => Self::Bytes { has_fixed_width: true },
+            VarBinary { .. } => Self::Bytes { has_fixed_width: false },
             Float { .. } | Double { .. } | Text { .. } | Blob { .. } => return None,
             Json | Geometry { .. } | Vector { .. } => return None,
             _ => Self::Exact,
         })
+    }
+
+    /// Whether different values of the column are spelled differently.
+    pub(super) fn is_exact(&self) -> bool {
+        matches!(self, Self::Exact | Self::Bytes { has_fixed_width: true })
     }
 
     pub(crate) fn collation(&self) -> Option<&str> {
@@ -111,7 +120,9 @@ impl Comparison {
     #[inline]
     pub(super) fn spell(&self, value: Value<'_>, out: &mut Vec<u8>) -> bool {
         match (self, value) {
-            (Self::Bytes, Value::Bytes(bytes)) => super::pack(Value::fixed_width(bytes), out),
+            (Self::Bytes { .. }, Value::Bytes(bytes)) => {
+                super::pack(Value::fixed_width(bytes), out)
+            }
             (Self::Text(charset, weights), Value::Text(bytes)) => {
                 let (mut converted, start) = (String::new(), out.len());
                 let plain = str::from_utf8(bytes).ok();

@@ -24,7 +24,7 @@ impl Slot {
 
     /// Whether different values have different hashes.
     pub(crate) fn is_exact(&self) -> bool {
-        self.0.iter().all(|(_, comparison)| matches!(comparison, Comparison::Exact))
+        self.0.iter().all(|(_, comparison)| comparison.is_exact())
     }
 
     /// Takes a value for each of its columns. `scratch` is left as it was.

@@ -108,10 +108,12 @@ impl Trigger {
     /// How far one can trust that it changes this row, which it has found by that link.
     fn basis_for(&self, plan: &IndexPlan, link: &Slot, row: &IndexRow, values: &[Value]) -> Basis {
         let Basis::Certain(exact) = self.basis else { return self.basis };
+        // A parent of another type may have several values with one hash.
+        let is_exact = link.is_exact() && self.edge.copies_exactly;
         let is_certain = match is_in_key(plan, link) {
-            true if link.is_exact() => true,
+            true if is_exact => true,
             true => exact == Some(exact_hash(link.positions().map(|at| values[at]), &mut vec![])),
-            false => link.is_exact() && row.state == RowState::Known,
+            false => is_exact && row.state == RowState::Known,
         };
         if is_certain { Basis::Certain(None) } else { Basis::Guessed }
     }

@@ -385,11 +385,8 @@ impl Indexing<'_, '_> {
         let Ok(encoder) = is_captured.then(|| self.plans.encoder(table)).transpose() else {
             return Ok(Err("its records cannot be made".into()));
         };
-        let is_inexact = |at: &usize| {
-            is_text(at) || matches!(table.columns[*at].kind, ColumnType::VarBinary { .. })
-        };
         let layout = Layout {
-            has_inexact_links: is_captured && all[..link_count].iter().flatten().any(is_inexact),
+            has_inexact_links: is_captured && !slots.iter().take(link_count).all(Slot::is_exact),
             has_sound_ranges: !key.iter().any(is_text) || has_sound_ranges(table, &types),
             table: Arc::clone(table),
             key,
