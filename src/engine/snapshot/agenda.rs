@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::turns::Turns;
 use crate::config::SnapshotScope;
 use crate::model::{KeyLiterals, KeyRange, Progress, Purpose, Scan, Stale, TableName};
 use crate::schema::{Catalog, Effect, Entry};
@@ -41,6 +42,8 @@ pub(crate) struct Agenda {
     audits: BTreeSet<TableName>,
     pending: BTreeSet<TableName>,
     snapshots: BTreeSet<TableName>,
+    /// Of the pending ones.
+    turns: Turns,
     /// Those whose scans are paused. They are in none of the three.
     paused: BTreeSet<TableName>,
     controls: Controls,
@@ -160,6 +163,10 @@ impl Agenda {
         &self.pending
     }
 
+    pub(super) fn turns(&self) -> &Turns {
+        &self.turns
+    }
+
     pub(crate) fn audits(&self) -> &BTreeSet<TableName> {
         &self.audits
     }
@@ -227,6 +234,7 @@ impl Agenda {
     /// Ends the scan under way.
     pub(crate) fn finish(&mut self, name: &TableName) {
         self.awaited.get_mut(name).into_iter().for_each(|(left, _)| *left = left.saturating_sub(1));
+        self.turns.end(name);
         self.edit_progress(name, |it| drop(it.scans.drain(..it.scans.len().min(1))));
     }
 
@@ -380,6 +388,7 @@ impl Agenda {
         for set in [&mut self.links, &mut self.audits, &mut self.pending, &mut self.snapshots] {
             set.remove(name);
         }
+        self.turns.end(name);
         self.paused.remove(name);
         self.created.remove(name);
         Some(progress)
@@ -458,6 +467,11 @@ impl Agenda {
             (&mut self.snapshots, has_snapshot && !is_paused),
         ] {
             _ = if is_in { set.insert(name.clone()) } else { set.remove(&name) };
+        }
+        if is_audit == Some(false) {
+            self.turns.join(&name);
+        } else {
+            self.turns.end(&name);
         }
         self.changed.insert(self.subject(&name));
         self.tables.insert(name, progress);

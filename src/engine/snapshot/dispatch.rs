@@ -43,8 +43,6 @@ pub(super) fn dispatch(Merge { snapshots, plans, batcher, position }: &mut Merge
         let Some((table, kind, work)) = next else { break };
         if let TaskKind::Chunk { rows, .. } = kind {
             snapshots.throttle.charge(rows, now);
-        } else if kind == TaskKind::Describe && snapshots.had_turns.contains(&table) {
-            snapshots.had_turns.clear();
         }
         let xa_commits = snapshots.xa_commits.iter().map(|(_, xid)| xid.clone()).collect();
         let window = match &work {
@@ -83,7 +81,9 @@ fn next_rows(snapshots: &Snapshots<'_>, most_rows: usize) -> Option<(TableName, 
     let chunks = snapshots.tasks.iter().filter(|task| matches!(task.kind, TaskKind::Chunk { .. }));
     let tables = chunks.filter_map(|task| snapshots.described.get(&task.table));
     let (reading, bytes) = (tables.clone().count(), tables.map(|it| it.most_bytes).sum::<usize>());
-    let mut possible = snapshots.described.iter().filter_map(|(table, described)| {
+    let mut described = Vec::from_iter(&snapshots.described);
+    described.sort_by_cached_key(|(table, _)| snapshots.agenda.turns().place(table));
+    described.into_iter().find_map(|(table, described)| {
         let (plan, scan) = (Arc::clone(&described.plan), snapshots.agenda.scan(table)?);
         let repair = snapshots.repairs.tables.get(table);
         if scan.is_audit() && !may_audit(snapshots) {
@@ -120,15 +120,7 @@ fn next_rows(snapshots: &Snapshots<'_>, most_rows: usize) -> Option<(TableName, 
             (_, None) => return None,
         };
         Some((table.clone(), kind, work))
-    });
-    let first = possible.next()?;
-    if first.1 != TaskKind::View {
-        return Some(first);
-    }
-    // By name alone, two tables that keep becoming stale would always come before a third.
-    let stale_since = |table: &TableName| Some(snapshots.agenda.scan(table)?.stale.as_ref()?.since);
-    let views = [first].into_iter().chain(possible.filter(|it| it.1 == TaskKind::View));
-    views.min_by_key(|(table, ..)| stale_since(table))
+    })
 }
 
 fn next_chunk(
@@ -172,8 +164,7 @@ fn next_description(
     let has_steps = !plans.cx.config().transforms.is_empty();
     let outboxes =
         agenda.pending().iter().take_while(|_| has_steps).filter(|it| plans.is_outbox(it));
-    let waiting = agenda.pending().iter().filter(|it| !snapshots.had_turns.contains(*it));
-    let table = outboxes.chain(waiting).chain(agenda.pending()).chain(audit).find(is_ready)?;
+    let table = outboxes.chain(agenda.turns().tables()).chain(audit).find(is_ready)?;
     // Each of those has its topic read.
     let is_stale = |table: &&TableName| agenda.scan(table).is_some_and(|scan| scan.stale.is_some());
     if is_stale(&table) && begun.filter(is_stale).count() >= usual {

@@ -1,10 +1,10 @@
 //! Runs a pipeline's snapshots and repairs beside its stream.
 //!
-//! `agenda` knows which tables and ranges are left, and `dispatch` makes tasks of them, which
-//! readers with connections of their own carry out. Each outcome joins the stream between two
-//! transactions, once the stream has reached the end of the log as it was after the reading
-//! (`merge`, `keyless`). Why that is right is told in `window`. Progress goes into the same batch as
-//! the records.
+//! `agenda` knows which tables and ranges are left, and `dispatch` makes tasks of them by their
+//! `turns`, which readers with connections of their own carry out. Each outcome joins the stream
+//! between two transactions, once the stream has reached the end of the log as it was after the
+//! reading (`merge`, `keyless`). Why that is right is told in `window`. Progress goes into the same
+//! batch as the records.
 //!
 //! A repair is such a scan that is held against its topic: see `marks` and `repairs`, then `comparing` and
 //! `deletes`. A cascade has only its own rows read: see `doubted`, then `indexing`, `cascading` and
@@ -39,6 +39,7 @@ mod scope;
 mod signal;
 mod tasks;
 mod throttle;
+mod turns;
 mod watching;
 mod window;
 

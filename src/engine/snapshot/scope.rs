@@ -41,9 +41,9 @@ impl Condition {
     }
 }
 
-/// The tables whose next scan is a snapshot without a condition.
+/// The tables whose next scan is a snapshot without a condition, in the order of their turns.
 pub(super) fn read_whole<'a>(snapshots: &'a Snapshots<'_>) -> impl Iterator<Item = &'a TableName> {
-    snapshots.agenda.pending().iter().filter(|name| {
+    snapshots.agenda.turns().tables().filter(|name| {
         let scan = snapshots.agenda.scan(name);
         scan.is_some_and(|it| {
             it.purpose.is_snapshot() && Condition::of(snapshots, name, it).is_none()

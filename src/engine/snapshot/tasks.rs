@@ -44,8 +44,6 @@ pub(in crate::engine) struct Snapshots<'a> {
     pub(super) further_tasks: usize,
     /// How many tables in a row were found to be small.
     pub(super) small_tables: usize,
-    /// Each has ended a scan. Its next waits for the other tables', or those might never begin.
-    pub(super) had_turns: HashSet<TableName>,
     /// Of the view that is being read. The inner `None` follows its last one.
     pub(super) piece: Option<Result<Option<Chunk>, Fault>>,
     /// Grows whenever the account may have gained a privilege that a snapshot needs.
@@ -186,7 +184,6 @@ impl<'a> Snapshots<'a> {
             last_task: 0,
             further_tasks: 0,
             small_tables: 0,
-            had_turns: HashSet::new(),
             piece: None,
             grants: 0,
             has_readers: false,
@@ -447,7 +444,6 @@ impl<'a> Snapshots<'a> {
             self.cx.note(Note::TableDone(table.clone()));
         }
         self.agenda.finish(table);
-        self.had_turns.insert(table.clone());
         self.repairs.forget(self.cx, table);
         self.repairs.need_full_scans.remove(table);
         self.start_afresh(table);
