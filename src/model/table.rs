@@ -438,6 +438,9 @@ pub(crate) struct ForeignKey {
     pub nulls_on_delete: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub nulls_on_update: bool,
+    /// The log does not tell whether the server has it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_unproven: bool,
 }
 
 /// MariaDB's `PERIOD FOR name (start, end)`.

@@ -252,6 +252,9 @@ impl Applier<'_> {
             if alter.edits.redefines { self.redefine(&name, &alter.edits) } else { vec![] };
         if let Some(to) = &alter.new_name {
             self.rename(&name, to, alter.if_exists);
+            if !self.session.is_mysql_from(80_000) && self.catalog.get(&name).is_none() {
+                self.doubt_foreign_keys(&name, to);
+            }
         }
         let table = self.spelled(alter.new_name.as_ref().unwrap_or(&name));
         if !rewritten.is_empty() {
@@ -274,6 +277,19 @@ impl Applier<'_> {
             if *part == Partner::MadeIntoPartition {
                 self.drop(partner);
             }
+        }
+    }
+
+    fn doubt_foreign_keys(&mut self, from: &TableName, to: &TableName) {
+        let dialect = *self.catalog.dialect();
+        let to = dialect.fold(to.clone());
+        let is_renamed = |name: &TableName| dialect.fold(name.clone()) == to;
+        let changed = self.catalog.known_tables().filter_map(|(_, table)| {
+            let foreign_keys = define::keys_after_unsure_rename(table, from, is_renamed)?;
+            Some(Table { foreign_keys, ..Table::clone(table) })
+        });
+        for table in Vec::from_iter(changed) {
+            self.store(&table.name.clone(), Ok(table));
         }
     }
 

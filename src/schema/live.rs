@@ -73,7 +73,7 @@ impl Table {
         table.foreign_keys.sort_by_key(|key| place_of(key).unwrap_or(usize::MAX));
         for key in &mut table.foreign_keys {
             if let Some(at) = place_of(key) {
-                key.clone_from(&ours[at]);
+                *key = ForeignKey { is_unproven: false, ..ours[at].clone() };
             }
         }
         table

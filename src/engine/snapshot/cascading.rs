@@ -100,7 +100,7 @@ fn trigger(
         edge: Arc::clone(edge),
         hash: hash.filter(|&hash| hash != ANY_HASH),
         assigned: if sets_null { Some(nulls()) } else { assigned },
-        basis: basis(),
+        basis: if key.is_unproven { Basis::Guessed } else { basis() },
     })
 }
 

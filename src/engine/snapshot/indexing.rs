@@ -146,10 +146,11 @@ impl Indexing<'_, '_> {
 
     async fn note_if_unknown(&mut self, name: &TableName, is_unknown: bool) -> Result<(), Fault> {
         let (cx, plans) = (self.plans.cx, &mut *self.plans);
-        let child = children(plans, name).next().filter(|_| is_unknown).map(|it| it.0.name.clone());
+        let child = children(plans, name).next().filter(|_| is_unknown);
+        let child = child.map(|(child, key)| (child.name.clone(), key.is_unproven));
         let exists = |reply| SourceQuestion::Exists(name.clone(), reply);
         match child {
-            Some(child) if cx.source(exists).await? != Some(false) => {
+            Some((child, is_unproven)) if cx.source(exists).await? != Some(false) => {
                 let fault = Fault::refused(
                     format!(
                         "{child} has a cascading foreign key to {name}, whose definition cannot be \
@@ -160,7 +161,7 @@ impl Indexing<'_, '_> {
                         "grant the account SELECT on {name}, and on the tables that it refers to"
                     ),
                 );
-                if !plans.is_captured(name) {
+                if !plans.is_captured(name) && !is_unproven {
                     cx.warn_once(Warning::CascadingKey, name, fault);
                 }
                 if plans.unknown_parents.insert(name.clone()) {

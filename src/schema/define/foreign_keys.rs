@@ -64,6 +64,7 @@ pub(super) fn define(
             follows_update: reference.on_update != ReferentialAction::Restrict,
             nulls_on_delete: reference.on_delete == ReferentialAction::SetNull,
             nulls_on_update: reference.on_update == ReferentialAction::SetNull,
+            is_unproven: false,
         });
     }
     keys.sort_by(|a, b| a.name.cmp(&b.name));
@@ -99,6 +100,32 @@ pub(in crate::schema) fn rename_generated_keys(table: &mut Table, old_name: &Tab
         }
     }
     table.foreign_keys.sort_by(|a, b| a.name.cmp(&b.name));
+}
+
+/// Before MySQL 8, an ALTER that copies a table and renames it takes no foreign key along. The table
+/// loses its own, and its children's stay with the old name, for the next table to have that. The
+/// log does not say whether an ALTER has copied. So this gives the keys that `table` may have after
+/// one, where they are not just those of a plain rename.
+pub(in crate::schema) fn keys_after_unsure_rename(
+    table: &Table,
+    old_name: &TableName,
+    is_renamed: impl Fn(&TableName) -> bool,
+) -> Option<Vec<ForeignKey>> {
+    let is_touched = |key: &ForeignKey| is_renamed(&table.name) || is_renamed(&key.parent);
+    if !table.foreign_keys.iter().any(is_touched) {
+        return None;
+    }
+    let mut keys = Vec::new();
+    for key in &table.foreign_keys {
+        let key = ForeignKey { is_unproven: key.is_unproven || is_touched(key), ..key.clone() };
+        let left = ForeignKey { parent: old_name.clone(), ..key.clone() };
+        for key in is_renamed(&key.parent).then_some(left).into_iter().chain([key]) {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+    }
+    Some(keys)
 }
 
 pub(in crate::schema) fn rename_columns(columns: &mut [String], renames: &[(String, String)]) {

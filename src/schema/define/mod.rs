@@ -12,7 +12,9 @@ mod origins;
 mod rank;
 mod types;
 
-pub(super) use foreign_keys::{rename_columns, rename_generated_keys, supports_foreign_keys};
+pub(super) use foreign_keys::{
+    keys_after_unsure_rename, rename_columns, rename_generated_keys, supports_foreign_keys,
+};
 pub(super) use origins::of_replacement;
 pub(crate) use types::keeps_values;
 

@@ -6,6 +6,7 @@ mod compaction;
 pub(crate) mod formats;
 mod gaps;
 mod keyless;
+mod renamed_parents;
 mod safety;
 mod shards;
 mod statements;

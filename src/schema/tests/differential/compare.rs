@@ -31,6 +31,8 @@ pub(super) async fn all(
         // Before MySQL 8, InnoDB stops showing a foreign key that has lost its parent or an index.
         if server.version.is_mariadb() || server.version.number < 80_000 {
             found.retain(|line| !line.starts_with("foreign") || wanted.contains(line));
+            // A rename may bring a key together with the one that stood for it under another name.
+            found.dedup_by(|a, b| a == b && a.starts_with("foreign"));
         }
         same(&name.to_string(), &found, &wanted)?;
         let sql =

@@ -49,6 +49,15 @@ const MYSQL_8: &[&[&str]] = &[
     &["CREATE DATABASE two", "CREATE TABLE p (id INT PRIMARY KEY)", "CREATE TABLE two.u (a INT)", "ALTER TABLE two.u ADD FOREIGN KEY (a) REFERENCES p (id), RENAME TO one.t"],
 ];
 
+/// The first ALTER of each copies the table, and the second does not.
+#[rustfmt::skip]
+const BEFORE_MYSQL_8: &[&[&str]] = &[
+    &["CREATE TABLE p (id INT PRIMARY KEY, v INT)", "CREATE TABLE t (a INT, FOREIGN KEY (a) REFERENCES p (id))",
+      "ALTER TABLE p MODIFY v BIGINT, RENAME q", "CREATE TABLE p LIKE q", "ALTER TABLE p ADD w INT, RENAME r", "RENAME TABLE r TO p"],
+    &["CREATE TABLE u (id INT PRIMARY KEY, up INT)", "ALTER TABLE u ADD FOREIGN KEY (up) REFERENCES u (id), RENAME t",
+      "CREATE TABLE u (id INT PRIMARY KEY)", "ALTER TABLE u ADD w INT, RENAME v"],
+];
+
 #[rustfmt::skip]
 const ALL: &[&[&str]] = &[
     &["CREATE TABLE p (x INT, y INT, PRIMARY KEY (x, y))",
@@ -62,8 +71,8 @@ const ALL: &[&[&str]] = &[
 
 pub(super) fn on(kind: &str) -> Vec<&'static [&'static str]> {
     let own: &[_] = match kind {
-        "mariadb" => &[MARIADB],
-        "mysql-5.7" => &[MYSQL],
+        "mariadb" => &[MARIADB, BEFORE_MYSQL_8],
+        "mysql-5.7" => &[MYSQL, BEFORE_MYSQL_8],
         _ => &[MYSQL, MYSQL_8],
     };
     [ALL, &own.concat()].concat()

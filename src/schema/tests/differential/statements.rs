@@ -320,19 +320,6 @@ impl Random {
         let mut clauses: Vec<_> = (0..self.pick(&[1, 1, 1, 2, 2, 3, 4]))
             .map(|_| self.clause(&mut names, tables))
             .collect();
-        // On older servers the algorithm, which is not logged, decides whether a foreign key to the
-        // table itself follows its new name.
-        let own_name = table.name.table.replace('`', "``");
-        let refers_to_itself =
-            |it: &String| it.to_uppercase().contains("REFERENCES") && it.contains(&own_name);
-        if !self.is_mysql_from(80_000) && clauses.iter().any(refers_to_itself) {
-            let renames = |it: &&mut String| {
-                let mut words = it.split(' ');
-                words.next() == Some("RENAME")
-                    && !matches!(words.next(), Some("COLUMN" | "INDEX" | "KEY"))
-            };
-            clauses.iter_mut().filter(renames).for_each(|it| *it = "FORCE".to_owned());
-        }
         let first = self.below(clauses.len());
         clauses.rotate_left(first);
         self.join(&[alter, name, &clauses.join(", ")])
