@@ -39,6 +39,10 @@ impl Occupant {
         Self(number.max(2))
     }
 
+    fn is_known(self) -> bool {
+        self.0 > Self::UNKNOWN.0
+    }
+
     /// Of a key that `other` may have come to.
     pub(crate) fn or(self, other: Self) -> Self {
         if self == Self::NONE || self == other { other } else { Self::UNKNOWN }
@@ -61,7 +65,7 @@ impl Occupants {
     }
 
     pub(crate) fn are_one_row(self) -> bool {
-        self.in_topic == self.in_table && self.in_topic.0 > Occupant::UNKNOWN.0
+        self.in_topic == self.in_table && self.in_topic.is_known()
     }
 }
 
@@ -94,12 +98,20 @@ impl IndexRow {
     }
 
     /// Whether the topic lacks what was `read` under the key of this doubted row. A cascade changes
-    /// nothing but foreign keys, and the log's change of any other column ends the doubt.
+    /// nothing but foreign keys, and the record of any other change ends the doubt.
     pub(crate) fn lacks(&self, read: &Self) -> bool {
         match self.sent_links.filter(|_| self.occupants.are_one_row()) {
             Some(sent) => read.sent_links != Some(sent),
             None => self.state == RowState::Updated || self.hashes != read.hashes,
         }
+    }
+
+    /// Whether what was `read` may be the topic's row all the same.
+    /// `is_stale` says that rows may have moved which the index has not followed.
+    pub(crate) fn may_have(&self, read: &Self, is_stale: bool) -> bool {
+        let Occupants { in_topic, in_table } = self.occupants;
+        let is_other_row = in_topic.is_known() && in_table.is_known() && !is_stale;
+        in_topic != Occupant::NONE && !is_other_row && self.sent_links == read.sent_links
     }
 
     #[inline]

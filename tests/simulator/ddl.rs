@@ -167,7 +167,7 @@ impl Session<'_> {
         )
     }
 
-    fn redefine(&mut self, text: &str, table: Definition) -> Option<()> {
+    pub(super) fn redefine(&mut self, text: &str, table: Definition) -> Option<()> {
         let mut parents = table.foreign_keys.iter().map(|key| &key.parent);
         parents.all(|it| !self.mysql.is_definition_locked(it)).then_some(())?;
         self.ddl(text, &[&table.name.clone()], |it| it.mysql.define(table))

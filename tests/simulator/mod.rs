@@ -3,6 +3,7 @@
 //! `mysql` and `kafka` are the servers. `source`, `stream`, `readers` and `sink` stand for the code
 //! that talks to them, and `process` for the runtime. `workload` and `requests` make the work,
 //! `operator` starts the processes, `dice` draws the faults, and `judge` says what is a violation.
+//! `races` has fixed work in place of the drawn one.
 
 mod binlog;
 mod clock;
@@ -14,6 +15,7 @@ mod kafka;
 mod mysql;
 mod operator;
 mod process;
+mod races;
 mod readback;
 mod readers;
 mod requests;
@@ -25,6 +27,7 @@ mod workload;
 mod world;
 mod writes;
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Mutex;
@@ -45,7 +48,7 @@ struct Findings {
 
 /// Adds what the seed finds, and gives its trace if that is wanted.
 fn simulate(seed: u64, is_traced: bool, findings: &Mutex<Findings>) -> String {
-    let world = Rc::new(World::new(seed, is_traced));
+    let world = Rc::new(World::new(seed, is_traced, |_| {}));
     let run = || world.clock.run(operator::operate(Rc::clone(&world)));
     let violation = catch_unwind(AssertUnwindSafe(run)).err().map(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -58,12 +61,12 @@ fn simulate(seed: u64, is_traced: bool, findings: &Mutex<Findings>) -> String {
     world.trace.as_ref().map(|trace| trace.take()).unwrap_or_default()
 }
 
-/// Runs the first so many seeds, on all cores.
-fn simulate_first(seeds: u64) -> Findings {
-    let (next, findings) = (AtomicU64::new(0), Mutex::new(Findings::default()));
+/// Runs on all cores.
+fn simulate_all(seeds: Range<u64>) -> Findings {
+    let (next, findings) = (AtomicU64::new(seeds.start), Mutex::new(Findings::default()));
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
-            && seed < seeds
+            && seed < seeds.end
             && findings.lock().unwrap().violations.len() < MOST_VIOLATIONS
         {
             simulate(seed, false, &findings);
@@ -78,7 +81,7 @@ fn simulate_first(seeds: u64) -> Findings {
 
 #[test]
 fn the_first_seeds_reach_every_kind_of_fault_and_work_and_find_no_violation() {
-    let Findings { counts, violations, .. } = simulate_first(200);
+    let Findings { counts, violations, .. } = simulate_all(0..200);
     assert_eq!(violations, [], "see each with scripts/simulate --seed");
     let missed = Vec::from_iter(counts.named().filter(|&(_, count)| count == 0));
     assert!(missed.is_empty(), "never reached: {missed:?}");
@@ -107,7 +110,10 @@ fn command() {
             print!("{}", simulate(seed, true, &findings));
             findings.into_inner().unwrap()
         }
-        None => simulate_first(number("SIMULATE_SEEDS").unwrap_or(1000)),
+        None => {
+            let first = number("SIMULATE_FROM").unwrap_or(0);
+            simulate_all(first..first + number("SIMULATE_SEEDS").unwrap_or(1000))
+        }
     };
     counts.named().for_each(|(kind, count)| println!("{count:10} {kind:?}"));
     violations.iter().for_each(|(seed, what)| println!("VIOLATION in seed {seed}: {what}"));

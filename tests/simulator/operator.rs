@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const STEADY_WRITES: usize = 10_000;
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
-struct Operator {
+pub(super) struct Operator {
     world: Rc<World>,
     running: Vec<Rc<Process>>,
     started: usize,
@@ -33,7 +33,7 @@ pub(super) async fn operate(world: Rc<World>) {
             workload::work(&shared);
         }
     });
-    let mut operator = Operator { world, running: Vec::new(), started: 0 };
+    let mut operator = Operator::new(world);
     operator.run_with_faults().await;
     operator.catch_up().await;
     operator.run_beside_writes().await;
@@ -41,6 +41,10 @@ pub(super) async fn operate(world: Rc<World>) {
 }
 
 impl Operator {
+    pub(super) fn new(world: Rc<World>) -> Self {
+        Self { world, running: Vec::new(), started: 0 }
+    }
+
     async fn run_with_faults(&mut self) {
         let world = &Rc::clone(&self.world);
         while !world.workload.is_over() {
@@ -65,7 +69,7 @@ impl Operator {
         }
     }
 
-    async fn catch_up(&mut self) {
+    pub(super) async fn catch_up(&mut self) {
         let world = &Rc::clone(&self.world);
         world.note(format_args!("faults and work have ceased"));
         world.dice.is_calm.set(true);
@@ -161,7 +165,7 @@ impl Operator {
         !self.running.iter().any(|process| process.is_running())
     }
 
-    fn start(&mut self, bounds: Bounds) -> Rc<Process> {
+    pub(super) fn start(&mut self, bounds: Bounds) -> Rc<Process> {
         self.started += 1;
         let process = Process::start(&self.world, self.started, bounds);
         self.running.push(Rc::clone(&process));

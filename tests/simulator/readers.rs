@@ -129,6 +129,11 @@ impl Reader {
             (is_before || mysql.has_passed(&opened_at, commit.index)).then_some(commit.executed_at)
         })
         .await;
+        match work {
+            Work::Chunk { .. } => self.await_one_of(&world.chunks_allowed).await,
+            Work::Lookup { .. } => self.await_one_of(&world.lookups_allowed).await,
+            _ => {}
+        }
         let mut view = None;
         let outcome = match work {
             Work::Describe { name, .. } => self.describe(&name).await,
@@ -160,6 +165,11 @@ impl Reader {
             mysql.commits.iter().filter_map(|commit| until(&mysql, commit)).max()
         };
         self.world().clock.until(due.unwrap_or_default(), || false).await;
+    }
+
+    async fn await_one_of(&self, allowed: &Cell<usize>) {
+        self.world().clock.until(NEVER, || allowed.get() > 0).await;
+        allowed.update(|count| count - 1);
     }
 
     async fn query(&self) -> Result<(), Fault> {

@@ -29,6 +29,8 @@ pub(super) struct Workload {
     pub slowness: usize,
     /// The table's number and the id of each row in the last cascade.
     pub cascaded: RefCell<Vec<(usize, i32)>>,
+    /// The last statement that has cascaded.
+    pub last_cause: RefCell<Option<Change>>,
     /// So many more times, a reader's query meets a write although all other work has ceased.
     pub steady_writes: Cell<usize>,
     left: Cell<usize>,
@@ -44,6 +46,7 @@ impl Workload {
             has_foreign_keys: !dice.one_in(4),
             slowness: *dice.pick(&[1, 2, 8, 100]).unwrap(),
             cascaded: RefCell::default(),
+            last_cause: RefCell::default(),
             steady_writes: Cell::new(0),
             left: Cell::new(dice.number(30..150)),
             eagerness: 16 << dice.number(0..3),
@@ -53,6 +56,10 @@ impl Workload {
 
     pub(super) fn is_over(&self) -> bool {
         self.left.get() == 0
+    }
+
+    pub(super) fn end(&self) {
+        self.left.set(0);
     }
 
     pub(super) fn stamp(&self) -> i32 {

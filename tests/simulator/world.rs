@@ -41,14 +41,19 @@ pub(super) struct World {
     pub wants_stop: Cell<bool>,
     /// Requests on their way to Kafka, which outlive their senders.
     pub late_requests: RefCell<Vec<Job>>,
+    /// So many more chunks and lookups may be read. Only `races` holds any back.
+    pub chunks_allowed: Cell<usize>,
+    pub lookups_allowed: Cell<usize>,
     pub trace: Option<RefCell<String>>,
     mysql: RefCell<MySql>,
 }
 
 impl World {
-    pub(super) fn new(seed: u64, is_traced: bool) -> Self {
+    /// `settle` has the last word on the settings.
+    pub(super) fn new(seed: u64, is_traced: bool, settle: impl FnOnce(&mut Pipeline)) -> Self {
         let dice = Dice::new(seed);
-        let (config, has_gtids) = (draw_config(&dice), !dice.one_in(4));
+        let (mut config, has_gtids) = (draw_config(&dice), !dice.one_in(4));
+        settle(&mut config);
         if !has_gtids {
             dice.reach(Reached::NoGtids);
         }
@@ -60,6 +65,8 @@ impl World {
             wants_second_copy: Cell::default(),
             wants_stop: Cell::default(),
             late_requests: RefCell::default(),
+            chunks_allowed: Cell::new(usize::MAX),
+            lookups_allowed: Cell::new(usize::MAX),
             trace: is_traced.then(RefCell::default),
             mysql: RefCell::new(MySql::new(has_gtids)),
             dice,
@@ -117,6 +124,7 @@ fn draw_config(dice: &Dice) -> Pipeline {
     snapshot.readers = dice.number(1..4);
     snapshot.max_rows_per_second = *dice.pick(&[None, None, None, Some(20), Some(100)]).unwrap();
     records.heartbeat = dice.one_in(8).then_some(Duration::from_millis(700));
+    records.skips_unchanged = dice.one_in(4);
     records.transaction_metadata = dice.one_in(8);
     if dice.one_in(8) {
         let gtid = |_| format!("01010101-0101-0101-0101-010101010101:{}", dice.number(10..50));

@@ -116,12 +116,24 @@ impl Session<'_> {
                 id = dice.pick(open.parents(key)).map_or(id, |parent| parent.id);
             }
             let start = open.changes.len();
-            open.execute(self.draw_change(open, table, id, odd));
+            let taken_back = dice.one_in(4).then(|| self.take_back(open, odd)).flatten();
+            open.execute(taken_back.unwrap_or_else(|| self.draw_change(open, table, id, odd)));
             if let done @ [_, _, ..] = &open.changes[start..] {
                 self.note_cascade(done);
             }
         }
         binlog::events(&open.changes[first..])
+    }
+
+    /// Undoes the last update that has cascaded, so that its children may equal their records again.
+    fn take_back(&self, open: &OpenTransaction<'_>, odd: Logging) -> Option<Change> {
+        let cause = self.world.workload.last_cause.take()?;
+        let (old, new) = cause.before.zip(cause.after)?;
+        let table = Rc::clone(&self.mysql.tables[cause.table.number].as_ref()?.definition);
+        let before = *open.rows[table.number].iter().find(|row| row.id == new.id)?;
+        let after = Some(Row { stamp: self.world.workload.stamp(), ..old });
+        let logging = if table.key == Key::None { Logging::Row } else { odd };
+        Some(Change { table, before: Some(before), after, logging })
     }
 
     /// The table and the id of a row that one of this table's refers to.
@@ -159,6 +171,8 @@ impl Session<'_> {
             (_, 0 | 1) => (found, None),
             (_, 2) if table.key == Key::None => (None, found),
             (Some(row), 2 | 3) => (found, Some(Row { id: number(), stamp: new.stamp, ..row })),
+            // As when only a column changes that the records leave out.
+            (_, 4) if self.world.config.records.skips_unchanged => (found, found),
             (Some(row), 4) => (found, Some(Row { stamp: new.stamp, ..row })),
             (Some(row), 5) => (found, Some(Row { code: row.code, ..new })),
             _ => (found, Some(new)),
@@ -188,6 +202,7 @@ impl Session<'_> {
             }
         }
         let keys = changes.iter().flat_map(|it| it.rows().map(|row| (it.table.number, row.id)));
+        self.world.workload.last_cause.replace(Some(changes[0].clone()));
         self.world.workload.cascaded.replace(keys.collect());
     }
 }

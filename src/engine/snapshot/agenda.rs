@@ -456,7 +456,8 @@ impl Agenda {
         }
     }
 
-    fn set(&mut self, name: TableName, progress: Progress) {
+    fn set(&mut self, name: TableName, mut progress: Progress) {
+        leave_index_to_repair(&mut progress.scans);
         let is_paused = progress.is_paused();
         let is_audit = progress.scans.first().filter(|_| !is_paused).map(Scan::is_audit);
         let has_snapshot = progress.scans.iter().any(|scan| scan.purpose.is_snapshot());
@@ -475,6 +476,17 @@ impl Agenda {
         }
         self.changed.insert(self.subject(&name));
         self.tables.insert(name, progress);
+    }
+}
+
+/// The cascade index must have each row as the topic has it. A scan that only indexes would take
+/// rows that a later repair is yet to send, so that repair fills the index in its place.
+fn leave_index_to_repair(scans: &mut Vec<Scan>) {
+    if let Some(at) = scans.iter().position(|scan| scan.purpose == Purpose::Index)
+        && let Some(repair) = scans[at..].iter_mut().find(|scan| scan.stale.is_some())
+    {
+        repair.fills_index = true;
+        scans.remove(at);
     }
 }
 

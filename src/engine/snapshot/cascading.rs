@@ -18,8 +18,8 @@ use crate::engine::plans::Plans;
 use crate::engine::read::Chunk;
 use crate::format::{EncodeError, Scratch};
 use crate::model::{
-    ANY_HASH, Change, Fault, IndexQuery, IndexRow, NULL_HASH, Occupant, Occupants, Operation,
-    Purpose, Records, RepairCause, RowState, TableName, Unlogged, Value,
+    ANY_HASH, Change, Fault, IndexQuery, IndexRow, NULL_HASH, Occupant, Occupants, Purpose,
+    Records, RepairCause, RowState, TableName, Unlogged, Value,
 };
 
 /// Writes what a logged change makes of the index, and takes note of what it sets off.
@@ -35,9 +35,12 @@ pub(in crate::engine) fn note_change(
     if let Some(index) = &node.index {
         let (cx, mark) = (snapshots.cx, records.mark());
         // A scan leaves out the rows that have changed, and a replay may undo a confirmation.
-        let is_always_written = snapshots.is_scanned
+        let is_needed = snapshots.is_scanned
             || snapshots.cascades.doubted.contains_key(table)
             || cx.config().kafka.delivery == Delivery::AtLeastOnce;
+        // An update without a record must not end a doubt, since the topic does not get its row.
+        let is_always_written =
+            is_needed && index.encoder.as_ref().is_none_or(|encoder| !encoder.skips(change));
         index.write_change(change, is_always_written, scratch, records)?;
         snapshots.cascades.note_written(cx, table, records, mark);
         // After any other change, a chunk that sends the row indexes it too, as what the topic has.
@@ -188,14 +191,14 @@ impl Cascading<'_, '_> {
         Ok(())
     }
 
-    /// Takes the doubted rows out of a scan's chunk that only a confirmation can put right: those
-    /// that the scan does not send, and those whose key a cascade has moved a row to or from. The
-    /// chunk may have either row there, so the confirmation sends in its place what it finds.
-    pub(super) fn take_over(
+    /// Keeps the rows of a scan's chunk in doubt that only a confirmation can put right: those that
+    /// the scan does not send, and those whose key a cascade has moved a row to or from. The chunk may
+    /// have either row there.
+    pub(super) fn keep_in_doubt(
         &mut self,
         table: &TableName,
         (chunk, in_topic): (&Chunk, &[usize]),
-        (sends, indexes): (&mut [bool], &mut [bool]),
+        (sends, indexes): (&[bool], &mut [bool]),
     ) {
         let cascades = &self.snapshots.cascades;
         let plan = cascades.indexes.get(table).filter(|_| cascades.doubted.contains_key(table));
@@ -204,21 +207,15 @@ impl Cascading<'_, '_> {
             let key = chunk.index.key(record).unwrap_or_default();
             let doubted = self.snapshots.cascades.doubted_row(table, key).cloned();
             let Some((number, mut row)) = doubted else { continue };
-            if row.state != RowState::Updated || row.occupants.are_one_row() {
-                indexes[at] &= sends[at];
-                continue;
-            }
-            let is_sent = sends[at] && self.plans.cx.config().records.skips(Operation::Update);
-            let is_owed = match row.occupants.in_topic {
-                // A repair has settled the key, and so will not delete it.
-                Occupant::NONE => is_sent || in_topic.binary_search(&at).is_ok(),
-                _ => sends[at],
-            };
-            if is_owed {
+            let has_moved = row.state == RowState::Updated && !row.occupants.are_one_row();
+            indexes[at] &= sends[at] && !has_moved;
+            if has_moved && (sends[at] || in_topic.binary_search(&at).is_ok()) {
+                let read = chunk.index.value(record).and_then(|value| plan.parse(value));
+                row.sent_links = read.and_then(|read| read.sent_links);
                 row.occupants.in_topic = Occupant::UNKNOWN;
                 self.put((table, &plan), (key.into(), row), Some(number));
+                self.snapshots.spoil_confirmation(table);
             }
-            (sends[at], indexes[at]) = (is_sent, false);
         }
     }
 

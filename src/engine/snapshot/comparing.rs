@@ -73,14 +73,18 @@ pub(super) async fn compare(
     let is_in_step = cx.config().kafka.delivery == Delivery::ExactlyOnce;
     let sends_different = !cx.config().records.skips(Operation::Update);
     let sends_left_out = super::scope::sends_left_out_rows(scan, repair.reader.has_key());
+    // A row that the topic lacks may be one which a later repair sends, and indexes then.
+    let later = snapshots.agenda.progress(table).into_iter().flat_map(|it| &it.scans).skip(1);
+    let awaits_rows = later.flat_map(|it| &it.stale).any(|it| it.unlogged == Unlogged::Inserts);
     let mut in_topic = Vec::new();
     for (row, held) in kept.into_iter().zip(held) {
         in_topic.extend(matches!(held, Held::Different | Held::Equal).then_some(row));
         let is_wanted = sends_left_out || chunk.left_out.binary_search(&row).is_err();
         let (is_sent, is_news) = match held {
-            Held::None => (sends_missing && is_wanted, true),
+            Held::None => (sends_missing && is_wanted, sends_missing || !awaits_rows),
             Held::Different => (sends_different, true),
-            Held::Equal | Held::Settled => (false, false),
+            Held::Equal => (false, scan.fills_index),
+            Held::Settled => (false, false),
         };
         sends[row] = sends_all && is_wanted || is_sent;
         indexes.get_mut(row).into_iter().for_each(|it| *it &= sends_all || is_news || !is_in_step);

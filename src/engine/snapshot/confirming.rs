@@ -15,7 +15,8 @@ use crate::engine::pacing::BatchEnd;
 use crate::engine::read::{CHUNK_BYTES, Chunk, Method, ReadPlan, Work, key_condition, provenance};
 use crate::format::{Scratch, SourceBlock};
 use crate::model::{
-    Cause, Fault, Occupant, Operation, REPAIR_CAUSE, RepairCause, RowState, TableName, Warning,
+    Cause, Fault, Occupant, Operation, REPAIR_CAUSE, RepairCause, RowState, TableName, Unlogged,
+    Warning,
 };
 
 const MOST_READ_ROWS: usize = 4096;
@@ -98,6 +99,9 @@ pub(super) async fn take(
     let (found, records) = (HashMap::<_, _>::from_iter(found), &cx.config().records);
     let (mut sends, mut indexes, mut gone) =
         (vec![false; chunk.rows], vec![false; chunk.rows], vec![]);
+    let scans = merge.snapshots.agenda.progress(table).into_iter().flat_map(|it| &it.scans);
+    let is_stale = scans.flat_map(|it| &it.stale).any(|it| it.unlogged == Unlogged::Inserts);
+    let (takes_rows, mut needs_repair) = (!records.skips(Operation::Update), false);
     for (key, (number, row)) in asked {
         let Some(&(at, value)) = found.get(&Some(&key[..])) else {
             gone.push((key, row));
@@ -106,12 +110,19 @@ pub(super) async fn take(
         if vacated.contains(&number) {
             continue;
         }
-        let is_lacking = value.and_then(|it| index.parse(it)).is_none_or(|it| row.lacks(&it));
         indexes[at] = true;
-        sends[at] = is_lacking && !records.skips(Operation::Update);
+        match value.and_then(|it| index.parse(it)) {
+            Some(read) if !row.lacks(&read) => {}
+            // Only the topic can tell.
+            Some(read) if row.may_have(&read, is_stale) => needs_repair = takes_rows,
+            _ => sends[at] = takes_rows,
+        }
     }
 
     let Merge { snapshots, plans, batcher, position } = &mut *merge;
+    if needs_repair && plan.capture.is_some() {
+        snapshots.mark_stale(table, RepairCause::Cascade, Unlogged::Inserts, plans);
+    }
     snapshots.turn_to(table, &position.place);
     let capture = plan.capture.as_ref().filter(|capture| capture.encoder.sends_deletes());
     let row_schema = capture.map(|_| plans.row_schema(&plan.table)).transpose()?;

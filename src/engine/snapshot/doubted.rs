@@ -8,6 +8,7 @@
 //!
 //! A doubted row also says what the topic has under its key: which row, and with which foreign
 //! keys. So a row is sent only if that has changed, however often it is read, and in whatever attempt.
+//! Where it cannot say, the table is repaired.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;

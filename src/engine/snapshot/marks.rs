@@ -219,6 +219,10 @@ impl Snapshots<'_> {
             tracing::info!("the topic of {name} may be stale ({}), and is repaired", stale.cause);
         }
         self.give_up_audit(&name);
+        // The repair takes that scan's place.
+        if self.agenda.scan(&name).is_some_and(|scan| scan.purpose == Purpose::Index) {
+            self.start_afresh(&name);
+        }
         let has_begun = self.described.contains_key(&name) || self.tasks_of(&name).next().is_some();
         self.agenda.add_repair(&name, stale, has_begun);
     }

@@ -120,10 +120,10 @@ impl Merge<'_, '_> {
         let in_topic =
             comparing::compare(self.snapshots, table, &chunk, (&mut sends, &mut indexes)).await?;
         let Self { snapshots, plans, batcher, .. } = self;
-        Cascading { snapshots, plans, batcher }.take_over(
+        Cascading { snapshots, plans, batcher }.keep_in_doubt(
             table,
             (&chunk, &in_topic),
-            (&mut sends, &mut indexes),
+            (&sends, &mut indexes),
         );
 
         let scan = self.snapshots.agenda.scan(table).filter(|it| it.purpose == Purpose::Repair);

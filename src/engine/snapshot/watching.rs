@@ -160,6 +160,13 @@ impl Snapshots<'_> {
         }
     }
 
+    /// For a doubted row that a chunk has sent. What is being read of it may be older than that.
+    pub(super) fn spoil_confirmation(&mut self, table: &TableName) {
+        let tasks = self.tasks.iter_mut().filter(|task| task.table == *table);
+        let tasks = tasks.filter(|task| matches!(task.kind, TaskKind::Confirm { .. }));
+        tasks.for_each(|task| task.window.spoil());
+    }
+
     pub(super) fn note_trigger(&mut self, trigger: &Trigger) {
         let tasks = self.tasks.iter_mut().filter(|task| task.table == trigger.edge.child);
         tasks.for_each(|task| task.window.note_trigger(trigger));

@@ -74,7 +74,8 @@ impl Judge {
     }
 
     pub(super) fn logged(&mut self, entry: usize, changes: &[Change]) {
-        for change in changes.iter().filter(|change| change.table.is_captured()) {
+        // An update that changes nothing is made only under `skip_unchanged`.
+        for change in changes.iter().filter(|it| it.table.is_captured() && it.before != it.after) {
             self.topic(&change.table.name).add(entry, change);
         }
     }
