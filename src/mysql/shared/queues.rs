@@ -22,7 +22,8 @@ const PATIENCE: Duration = Duration::from_millis(50);
 const BACKLOG_PATIENCE: Duration = Duration::from_millis(200);
 /// The same while only the sum of the queues is too large, and for a queue that is left alone.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
-/// A subscriber that takes nothing for so long keeps neither a reader nor memory that is needed.
+/// A subscriber that takes nothing for so long keeps no reader, no memory that is needed, and no
+/// transaction on disk.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 /// About what an item takes apart from its events.
 const ITEM_BYTES: usize = 512;
@@ -71,6 +72,8 @@ struct Queue {
 pub(super) struct Queues {
     limits: QueueLimits,
     all: BTreeMap<SubscriberId, Queue>,
+    /// Those that have got a transaction on disk since they were empty.
+    with_spills: BTreeSet<SubscriberId>,
     bytes: usize,
 }
 
@@ -120,7 +123,7 @@ impl Served {
 
 impl Queues {
     pub(super) fn new(limits: QueueLimits) -> Self {
-        Self { limits, all: BTreeMap::new(), bytes: 0 }
+        Self { limits, all: BTreeMap::new(), with_spills: BTreeSet::new(), bytes: 0 }
     }
 
     pub(super) fn add(&mut self, id: SubscriberId, has_news: Arc<Notify>, now: Instant) {
@@ -130,6 +133,7 @@ impl Queues {
 
     pub(super) fn remove(&mut self, id: SubscriberId) {
         self.wake(id);
+        self.with_spills.remove(&id);
         self.bytes -= self.all.remove(&id).map_or(0, |queue| queue.bytes);
     }
 
@@ -153,6 +157,9 @@ impl Queues {
                 Some(served) => served.unwoken.push(Arc::clone(&queue.has_news)),
                 None => queue.has_news.notify_one(),
             }
+        }
+        if matches!(&item, Item::Transaction(routed) if routed.whole.spill.is_some()) {
+            self.with_spills.insert(id);
         }
         queue.items.push_back(item);
         queue.bytes += bytes;
@@ -185,6 +192,7 @@ impl Queues {
         self.bytes -= taken;
         queue.untouched_since = now;
         if queue.items.is_empty() {
+            self.with_spills.remove(&id);
             queue.blame = Duration::ZERO;
             queue.items.shrink_to(16);
         }
@@ -198,6 +206,12 @@ impl Queues {
         is_backlog: bool,
         now: Instant,
     ) -> Option<Vec<SubscriberId>> {
+        let is_stalled = |since| now - since > STALLED_AFTER;
+        if let Some(&id) =
+            self.with_spills.iter().find(|it| is_stalled(self.all[it].untouched_since))
+        {
+            return Some(vec![id]);
+        }
         let (share, is_short) = (self.share(), self.bytes > self.limits.total);
         served.large.retain(|it| self.all[it].bytes > share);
         let limit = if is_short { share } else { self.limits.each };
@@ -208,7 +222,6 @@ impl Queues {
             return None;
         }
         served.held_up = Some((since, now));
-        let is_stalled = |since| now - since > STALLED_AFTER;
         if !is_stalled(since) {
             let has_one_run_dry = served.subscribers.iter().any(|it| self.all[it].bytes == 0);
             full.retain(|_| has_one_run_dry);

@@ -15,7 +15,11 @@ enum Held {
 
 /// Those of one transaction.
 #[derive(Default)]
-pub(super) struct MetTables(BTreeMap<Spelling, Held>);
+pub(super) struct MetTables {
+    all: BTreeMap<Spelling, Held>,
+    /// The one whose rows were being held last.
+    pub last_held: Option<Spelling>,
+}
 
 pub(super) struct Receivers {
     /// Each with the tables that it may have an interest in, in order.
@@ -29,20 +33,19 @@ impl MetTables {
     pub(super) fn meet(&mut self, route: &Route, served: &BTreeSet<SubscriberId>) -> bool {
         let is_held = route.subscribers.iter().any(|it| served.contains(it));
         let these = if is_held { Held::All } else { Held::None };
-        let so_far = self.0.entry(Arc::clone(&route.spelling)).or_insert(these);
+        let so_far = self.all.entry(Arc::clone(&route.spelling)).or_insert(these);
         if *so_far != these {
             *so_far = Held::Some;
+        }
+        if is_held {
+            self.last_held = Some(Arc::clone(&route.spelling));
         }
         is_held
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Spelling> {
-        self.0.keys()
-    }
-
     /// Those of which it has any rows, in order.
     pub(super) fn held(&self) -> impl Iterator<Item = &Spelling> {
-        self.0.iter().filter(|(_, held)| **held != Held::None).map(|(spelling, _)| spelling)
+        self.all.iter().filter(|(_, held)| **held != Held::None).map(|(spelling, _)| spelling)
     }
 
     pub(super) fn receivers(
@@ -51,7 +54,7 @@ impl MetTables {
         served: &BTreeSet<SubscriberId>,
     ) -> Receivers {
         let mut found = Receivers { tables: BTreeMap::new(), latecomers: Vec::new() };
-        for (spelling, &held) in &self.0 {
+        for (spelling, &held) in &self.all {
             for &id in routes.of(spelling).subscribers.iter().filter(|it| served.contains(it)) {
                 match held {
                     Held::All => found.tables.entry(id).or_default().push(Arc::clone(spelling)),

@@ -302,11 +302,10 @@ impl Subscriptions {
     pub(super) fn fail(&mut self, id: ReaderId, fault: &Fault, now: Instant) {
         let Some(reader) = self.readers.get(&id) else { return };
         let (at, was_open) = (reader.cursor.clone(), reader.version > 0);
-        // There may be no room for the rows, which is nothing to those who do not want them.
-        let mut holders = BTreeSet::new();
-        for spelling in reader.tables.all() {
-            holders.extend(self.routes.of(spelling).subscribers.iter().copied());
-        }
+        // There may be no room for a table's rows, which is nothing to those who do not want them.
+        let route = reader.tables.last_held.as_ref().map(|spelling| self.routes.of(spelling));
+        let mut holders =
+            BTreeSet::from_iter(route.iter().flat_map(|it| it.subscribers.iter().copied()));
         let mut served = self.release(id, now);
         let is_there = |it: &Subscription| serves(&it.from, &at);
         holders.retain(|it| served.contains(it) && is_there(&self.subscribers[it]));
