@@ -34,7 +34,8 @@ pub(crate) fn attempt(history: &mut History) -> Engine<'_, Result<Ended, Fault>>
     Engine::new(&Rc::clone(&history.settings), async move |cx| {
         let mut stream = start(cx, history).await?;
         let outcome = stream.run().await;
-        history.was_idle = stream.was_idle;
+        (history.was_idle, history.withdrawn) =
+            (stream.was_idle, stream.publisher.withdrawn.take());
         history.note_stream(outcome.as_ref().err(), stream.unfinished.take(), cx.now());
         // Whatever went wrong, all that came before it is delivered.
         stream.finish().await.and(outcome)
@@ -138,7 +139,8 @@ async fn start<'a>(cx: &'a Context, history: &mut History) -> Result<Stream<'a>,
     if is_at_end {
         cx.note(Note::EndOfLog(cursor.position.clone()));
     }
-    let publisher = Publisher::new(plans, Batcher::new(cx, checkpoint, watched, opened), snapshots);
+    let batcher = Batcher::new(cx, checkpoint, watched, opened);
+    let publisher = Publisher::new(plans, batcher, snapshots, history.withdrawn.clone());
     let is_catalog_live = is_first && first_start.is_none();
     let definitions = LiveDefinitions::new(cx, Some(end).filter(|_| !is_catalog_live));
     Ok(Stream::new(cursor, publisher, prepared, definitions, history.target.clone()))

@@ -161,11 +161,16 @@ impl<'a> Batcher<'a> {
             || !self.topics.definitions.is_empty()
     }
 
+    /// Whether a batch at `position` would have anything to store.
+    pub(super) fn lags(&self, position: &Position) -> bool {
+        self.has_news() || self.checkpoint.position != *position
+    }
+
     /// The records so far must be exactly those before `position`, and those that the checkpoint
     /// counts as begun.
     pub(super) async fn send(&mut self, position: &Position, ends: BatchEnd) -> Result<(), Fault> {
         self.definitions.append(&mut self.topics.definitions);
-        let is_news = self.has_news() || self.checkpoint.position != *position;
+        let is_news = self.lags(position);
         (self.job_bytes, self.has_whole_job, self.has_passed_rows) = (None, false, false);
         (self.oldest_record, self.tables_in_doubt) = (None, self.checkpoint.cascades.len());
         if !is_news {

@@ -34,7 +34,6 @@ const BEHIND_AFTER: Duration = Duration::from_secs(3);
 
 /// The longest that finished MySQL transactions wait for a commit while there is more to read.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-/// A MySQL transaction that takes longer to send is split over Kafka transactions.
 const SPLIT_AFTER: Duration = Duration::from_secs(5);
 /// Records that cannot be committed yet are sent all the same when no more come for this long.
 const LULL: Duration = Duration::from_millis(100);
@@ -79,6 +78,11 @@ pub(crate) fn is_behind(age_of_last_transaction: Duration) -> bool {
     age_of_last_transaction > BEHIND_AFTER
 }
 
+/// A MySQL transaction that takes longer to send is split over Kafka transactions.
+pub(super) fn split_after(timeout: Duration) -> Duration {
+    SPLIT_AFTER.min(timeout / 4)
+}
+
 /// The pause after so many failures in a row. `random` is from 0 to 1.
 pub(crate) fn backoff(failures: u32, longest: Duration, random: f64) -> Duration {
     FIRST_BACKOFF.saturating_mul(1 << failures.min(20)).min(longest).mul_f64(0.5 + random / 2.0)
@@ -88,8 +92,8 @@ pub(crate) fn backoff(failures: u32, longest: Duration, random: f64) -> Duration
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum BatchEnd {
     InsideTransaction,
-    /// In records that no checkpoint can count. They are committed with the rest of them or not
-    /// at all, unless that takes too long for one transaction.
+    /// In records that no checkpoint can count, or in a transaction that has failed. They are
+    /// committed with the rest of them or not at all, unless that takes too long for one transaction.
     Indivisible,
     /// Between MySQL transactions, with more to read.
     Full,
@@ -112,7 +116,7 @@ impl CommitTiming {
     pub(super) fn deadline(self, began: Duration, ends: BatchEnd) -> Duration {
         let longest = match ends {
             BatchEnd::Indivisible => self.timeout / 2,
-            BatchEnd::InsideTransaction => SPLIT_AFTER.min(self.timeout / 4),
+            BatchEnd::InsideTransaction => split_after(self.timeout),
             BatchEnd::Full | BatchEnd::Idle => COMMIT_INTERVAL.min(self.timeout / 4),
         };
         began + longest

@@ -1,8 +1,8 @@
 //! Turns one committed transaction into records.
 //!
-//! A transaction that fails leaves nothing in the batch. One that is too large for a batch goes in
-//! pieces, each with a checkpoint that counts its rows so far; after a restart, that many rows are
-//! read and passed over.
+//! One that is too large for a batch goes in parts, each with a checkpoint that counts its rows so
+//! far; after a restart, that many rows are read and passed over. One that fails is withdrawn, but
+//! for the parts that have taken long enough to be committed.
 
 mod query;
 mod rows;
@@ -23,14 +23,16 @@ use super::encode_ahead::EncodeAhead;
 use super::faults::{not_understood, read_again};
 use super::labels;
 use super::notices::Notices;
+use super::pacing::BatchEnd;
 use super::plans::{Plan, Plans};
 use super::publishing::{GtidText, Publishing, SentRows, TransactionMetadata, is_skipped};
 use super::settings::Ended;
 use super::snapshot::{Signal, Snapshots};
 use super::statements::Statements;
 use crate::binlog::{self, HeldEvent, Spill, Transaction, kind};
+use crate::config::Delivery;
 use crate::format::{self, Notice, SourceBlock};
-use crate::model::{Fault, Position, RepairCause, TableName, Unlogged, Warning};
+use crate::model::{Cause, Fault, Place, Position, RepairCause, TableName, Unlogged, Warning};
 
 pub(super) struct Publisher<'a> {
     cx: &'a Context,
@@ -39,6 +41,8 @@ pub(super) struct Publisher<'a> {
     pub snapshots: Snapshots<'a>,
     pub notices: Notices<'a>,
     pub ahead: EncodeAhead<'a>,
+    /// The start of the last transaction whose parts were aborted, in this attempt or an earlier one.
+    pub withdrawn: Option<Place>,
     source: SourceBlock,
     /// Each announced table id with its plan, and whether its map says that it is referred to.
     tables: Vec<(u64, Arc<Plan>, bool)>,
@@ -78,7 +82,12 @@ struct SpillReading {
 }
 
 impl<'a> Publisher<'a> {
-    pub(super) fn new(plans: Plans<'a>, batcher: Batcher<'a>, snapshots: Snapshots<'a>) -> Self {
+    pub(super) fn new(
+        plans: Plans<'a>,
+        batcher: Batcher<'a>,
+        snapshots: Snapshots<'a>,
+        withdrawn: Option<Place>,
+    ) -> Self {
         let (cx, (tables, decoding, encoding, gtids, sent_rows)) = (plans.cx, Default::default());
         let (source, notices) = (SourceBlock::new(cx.config()), Notices::new(cx));
         Self {
@@ -88,6 +97,7 @@ impl<'a> Publisher<'a> {
             snapshots,
             notices,
             ahead: EncodeAhead::new(cx),
+            withdrawn,
             source,
             tables,
             signals: Vec::new(),
@@ -107,6 +117,9 @@ impl<'a> Publisher<'a> {
         commit: &Transaction,
         position: &Position,
     ) -> Result<Option<Ended>, Fault> {
+        if self.withdrawn.as_ref() == Some(&commit.start) && self.batcher.lags(position) {
+            Box::pin(self.batcher.commit(position)).await?;
+        }
         let (config, stored) = (self.cx.config(), &self.batcher.checkpoint);
         let is_skipped = is_skipped(config, commit);
         if held.event_count == 0 && stored.begun.is_empty() && !is_skipped {
@@ -130,6 +143,7 @@ impl<'a> Publisher<'a> {
             rows,
             metadata: TransactionMetadata::so_far(config, stored, commit),
             mark: self.batcher.records.mark(),
+            first_part: None,
         };
         let mut redefined = Vec::new();
         while let Err(broken) = self.transaction(&mut current).await {
@@ -161,13 +175,14 @@ impl<'a> Publisher<'a> {
                     }
                 }
             };
-            self.batcher.records.rewind(current.mark);
             let gtid = if gtid.is_empty() { String::new() } else { format!(" (GTID {gtid})") };
-            return Err(fault.within(format!("transaction at {}{gtid}", commit.start)));
+            let fault = fault.within(format!("transaction at {}{gtid}", commit.start));
+            return Err(Box::pin(self.withdraw(&current, fault)).await);
         }
-        if !self.plans.catalog.touched.is_empty() {
-            let reviewed = Box::pin(self.review_indexes()).await;
-            reviewed.inspect_err(|_| self.batcher.records.rewind(current.mark))?;
+        if !self.plans.catalog.touched.is_empty()
+            && let Err(fault) = Box::pin(self.review_indexes()).await
+        {
+            return Err(Box::pin(self.withdraw(&current, fault)).await);
         }
         current.note_complete(&mut self.batcher.checkpoint);
         for signal in self.signals.drain(..) {
@@ -188,6 +203,26 @@ impl<'a> Publisher<'a> {
         self.sent_rows = current.rows;
         self.gtids = gtids;
         Ok(None)
+    }
+
+    /// Aborting a transaction's parts aborts the earlier ones that share their commit. So the fault
+    /// is not final before another attempt has committed those apart.
+    async fn withdraw(&mut self, current: &Publishing<'_>, mut fault: Fault) -> Fault {
+        self.batcher.records.rewind(current.mark);
+        let can_abort =
+            self.cx.settings.has_topics && self.cx.config().kafka.delivery == Delivery::ExactlyOnce;
+        if current.first_part.is_none() || !can_abort || self.batcher.has_failed {
+            return fault;
+        }
+        if let Err(failure) = self.batcher.send(current.position, BatchEnd::Indivisible).await {
+            return failure;
+        }
+        let start = &current.commit.start;
+        let is_first_time = self.withdrawn.replace(start.clone()).as_ref() != Some(start);
+        if is_first_time && matches!(fault.cause, Cause::Refused | Cause::Invalid) {
+            fault.cause = Cause::Unavailable;
+        }
+        fault
     }
 
     /// Has what the transactions so far have changed of the state go with the batch.

@@ -31,6 +31,8 @@ pub(super) struct Publishing<'t> {
     pub metadata: Option<TransactionMetadata>,
     /// Where in the batch its records begin.
     pub mark: Mark,
+    /// When a part of it was first sent, if one was.
+    pub first_part: Option<Duration>,
 }
 
 pub(super) struct TransactionMetadata {

@@ -37,6 +37,8 @@ pub(crate) struct History {
     /// What `--until-caught-up` waits for.
     pub(super) target: Option<Position>,
     pub(super) last_commit: Option<Position>,
+    /// The last transaction whose parts were aborted for a fault in a later part.
+    pub(super) withdrawn: Option<Place>,
     /// The transaction in which the last attempts failed, and how much longer to wait there.
     silence: Option<(Place, u32)>,
     evictions: Vec<(Duration, Fault)>,
@@ -81,6 +83,7 @@ impl History {
             was_idle: false,
             target: None,
             last_commit: None,
+            withdrawn: None,
             silence: None,
             evictions: Vec::new(),
             last_fence: None,

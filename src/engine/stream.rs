@@ -34,7 +34,7 @@ const TRANSACTIONS_PER_RUN: usize = 128;
 pub(super) struct Stream<'a> {
     cx: &'a Context,
     cursor: Cursor,
-    publisher: Publisher<'a>,
+    pub publisher: Publisher<'a>,
     prepared: PreparedTransactions<'a>,
     definitions: LiveDefinitions<'a>,
     catching_up: CatchingUp,

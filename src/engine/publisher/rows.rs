@@ -7,7 +7,7 @@ use super::{Break, Publisher};
 use crate::binlog::{self, DecodeError, HeldEvent, RowDecoder, RowsEvent, RowsKind, kind};
 use crate::engine::capture::{Capture, Oversized};
 use crate::engine::faults::{not_understood, undecodable, unencodable};
-use crate::engine::pacing::BatchEnd;
+use crate::engine::pacing::{BatchEnd, split_after};
 use crate::engine::plans::warn_of_zero_dates;
 use crate::engine::publishing::{Publishing, TransactionMetadata};
 use crate::engine::settings::Ended;
@@ -244,11 +244,10 @@ impl Publisher<'_> {
     pub(super) async fn send_part(&mut self, current: &mut Publishing<'_>) -> Result<(), Break> {
         self.note_begun(current);
         current.mark = Mark::default();
+        let began = *current.first_part.get_or_insert(self.cx.now());
         self.batcher.send(current.position, BatchEnd::InsideTransaction).await?;
-        // A stop lets a transaction of ordinary size finish.
-        match self.cx.interruption() {
-            Some(ended) if current.held.spill.is_some() => Err(Break::Ended(ended)),
-            _ => Ok(()),
-        }
+        // A stop lets a transaction finish, unless it is committed in parts anyway.
+        let is_split = self.cx.now() >= began + split_after(self.cx.config().kafka.timeout);
+        self.cx.interruption().filter(|_| is_split).map_or(Ok(()), |it| Err(Break::Ended(it)))
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::rig::Rig;
+use super::rig::{Rig, insert_rows};
 use super::verdict::Verdict;
 use crate::support::{Mishap, Outcome};
 
@@ -39,6 +39,24 @@ fn a_record_over_the_limit_stops_the_pipeline_until_the_limit_is_raised() {
 }
 
 #[test]
+fn a_stop_at_the_last_row_of_a_transaction_of_many_batches_commits_none_of_its_rows() {
+    for threads in ["1", "2"] {
+        let mut rig = Rig::shared().with("kafka.timeout", "60s");
+        rig.begin();
+        let (earlier, many) =
+            (insert_rows(1, 10, "NULL"), insert_rows(100, 300, "REPEAT('x', 9000)"));
+        rig.sql(&format!("{earlier}; BEGIN; {many}; {LARGE_ROW}; COMMIT"));
+        for _ in 0..2 {
+            rig.run(&["--threads", threads]).exits(1).says(&[r#"key {"id":21}"#]);
+            assert_eq!(rig.judge().1.len(), 10, "all before its transaction, and nothing of it");
+        }
+        rig.kafka.alter_topic(&rig.topic("t"), "max.message.bytes", "4194304");
+        rig.catch_up();
+        rig.assert_exact();
+    }
+}
+
+#[test]
 fn a_limit_that_is_raised_under_a_running_pipeline_counts_at_once() {
     let mut rig = Rig::shared().started();
     rig.sql(BUMP);
@@ -65,7 +83,7 @@ fn every_record_up_to_the_limit_is_taken_by_the_broker() {
     rig.kafka.create_topic(&rig.topic("t"), 1, &[("max.message.bytes", "20000")]);
     let mut rig = rig.with("kafka.properties.batch.size", "10000");
     rig.begin();
-    rig.sql(&super::rig::insert_rows(1, 300, "REPEAT('x', 19000 + b.i * 3)"));
+    rig.sql(&insert_rows(1, 300, "REPEAT('x', 19000 + b.i * 3)"));
     let dead = rig.catch_up().summary()["warnings"]["dead_letter"].as_u64().unwrap() as usize;
     assert_eq!(rig.judge().0, Verdict { lost: dead, stale: dead, ..Verdict::default() });
     let largest = rig.judge().1.iter().map(|record| record.value.as_ref().unwrap().len()).max();
