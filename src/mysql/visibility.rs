@@ -28,6 +28,7 @@ const EXECUTED: &str = "SELECT @@GLOBAL.gtid_executed";
 const OPEN_VIEW: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT";
 const VIEW_STATUS: &str = "SHOW STATUS LIKE 'Binlog\\_snapshot\\_%'";
 const CLOSE_VIEW: &str = "COMMIT AND NO CHAIN NO RELEASE";
+const PASSING_VIEW: [&str; 3] = [OPEN_VIEW, VIEW_STATUS, CLOSE_VIEW];
 const PREPARED_XIDS: &str = "XA RECOVER";
 
 /// Each thread that may be between the log and the engine, with its statement's number. Older
@@ -128,7 +129,7 @@ impl Scanner {
                 QueuedProof::ExecutedGtids
             }
             Proof::ViewPosition => {
-                self.queue(&[OPEN_VIEW, VIEW_STATUS, CLOSE_VIEW]).await?;
+                self.queue(&PASSING_VIEW).await?;
                 QueuedProof::ViewPosition
             }
             _ => {
@@ -159,12 +160,7 @@ impl Scanner {
                 both.filter(|(executed, gtids)| executed.covers(gtids))
                     .map(|_| position.place.clone())
             }
-            QueuedProof::ViewPosition => {
-                self.queued_rows::<Row>(OPEN_VIEW).await?;
-                let status = self.queued_rows(VIEW_STATUS).await?;
-                self.queued_rows::<Row>(CLOSE_VIEW).await?;
-                view_place(&status)
-            }
+            QueuedProof::ViewPosition => Some(self.queued_passing_view().await?),
             QueuedProof::EndAndCommits => self.queued_end_and_commits().await?,
         };
         if let Some(place) = proven.filter(|place| !self.sees(place)) {
@@ -182,11 +178,8 @@ impl Scanner {
     /// Gives an end of the log that this has proven.
     async fn queued_end_and_commits(&mut self) -> Result<Option<Place>, Fault> {
         let end = self.queued_end_of_log().await?.place;
-        let rows = match self.proof.commits_query() {
-            Some(query) => self.queued_rows(query).await?,
-            None => Vec::new(),
-        };
-        Ok(self.unproven.take_look(end, commits_in(&rows)))
+        let commits = self.queued_commits().await?;
+        Ok(self.unproven.take_look(end, commits))
     }
 
     async fn queued_xids(&mut self) -> Result<Vec<String>, Fault> {
@@ -268,24 +261,48 @@ impl Scanner {
         Ok(end)
     }
 
-    /// Opens a read view, which lasts until [`Self::close_view`]. Gives its exact place in the
-    /// log, if the server tells.
-    pub(crate) async fn open_view(&mut self) -> Result<Option<Place>, Fault> {
-        let tells = self.proof == Proof::ViewPosition;
-        let connection = self.connection().await?;
-        connection.run(OPEN_VIEW).await?;
-        if !tells {
-            return Ok(None);
+    /// Opens a read view, which lasts until [`Self::close_view`], and has DDL on the table wait for
+    /// that. Gives two places in the log between which the view is, the first no earlier than
+    /// `visible`. All is asked at once, so that distance does not keep the two apart.
+    pub(crate) async fn open_view(
+        &mut self,
+        table: &TableName,
+        visible: Place,
+    ) -> Result<(Place, Position), Fault> {
+        let (tells, looks) =
+            (self.proof == Proof::ViewPosition, self.proof.commits_query().is_some());
+        let hold = format!("SELECT 1 FROM {} LIMIT 0", table.quoted());
+        if looks {
+            self.queue_end_and_commits().await?;
         }
-        view_place(&connection.rows(VIEW_STATUS).await?).map(Some).ok_or_else(|| {
-            let fix = "connect to MariaDB itself, or set [snapshot] mode = \"never\"";
-            connection.endpoint.refusal("it does not show Binlog_snapshot_position", fix)
+        self.queue(&[OPEN_VIEW]).await?;
+        self.queue(tells.then_some(VIEW_STATUS).as_slice()).await?;
+        self.queue(&[&hold]).await?;
+        self.queue_end_of_log().await?;
+
+        let proven = if looks { self.queued_end_and_commits().await? } else { None };
+        self.queued_rows::<Row>(OPEN_VIEW).await?;
+        let exact = if tells { Some(self.queued_view_place().await?) } else { None };
+        self.queued_rows::<Row>(&hold).await?;
+        let end = self.queued_end_of_log().await?;
+        Ok(match exact {
+            Some(place) => (place.clone(), Position { place, gtids: None, ..end }),
+            None => (proven.filter(|it| visible.is_before(it)).unwrap_or(visible), end),
         })
     }
 
-    /// Has DDL on the table wait until the view is closed.
-    pub(crate) async fn hold_definition(&mut self, table: &TableName) -> Result<(), Fault> {
-        self.connection().await?.run(&format!("SELECT 1 FROM {} LIMIT 0", table.quoted())).await
+    async fn queued_view_place(&mut self) -> Result<Place, Fault> {
+        view_place(&self.queued_rows(VIEW_STATUS).await?).ok_or_else(|| {
+            let fix = "connect to MariaDB itself, or set [snapshot] mode = \"never\"";
+            self.inspector.server.endpoint.refusal("it does not show Binlog_snapshot_position", fix)
+        })
+    }
+
+    /// How far MariaDB's log is visible.
+    async fn queued_passing_view(&mut self) -> Result<Place, Fault> {
+        self.queued_rows::<Row>(OPEN_VIEW).await?;
+        let place = self.queued_view_place().await?;
+        self.queued_rows::<Row>(CLOSE_VIEW).await.map(|_| place)
     }
 
     pub(crate) async fn close_view(&mut self) -> Result<(), Fault> {
@@ -293,30 +310,30 @@ impl Scanner {
     }
 
     pub(crate) async fn await_whole_log(&mut self) -> Result<Place, Fault> {
-        let (end, mut wait) = (self.end_of_log().await?.place, Polling::new());
-        if self.proof == Proof::ViewPosition {
-            loop {
-                let view = self.open_view().await?;
-                self.close_view().await?;
-                if view.is_some_and(|view| !view.is_before(&end)) {
-                    break;
-                }
-                wait.pause().await;
+        self.queue_end_and_commits().await?;
+        let (end, mut wait) = (self.queued_end_of_log().await?.place, Polling::new());
+        let mut waited_for = self.queued_commits().await?;
+        while self.proof == Proof::ViewPosition {
+            self.queue(&PASSING_VIEW).await?;
+            if !self.queued_passing_view().await?.is_before(&end) {
+                break;
             }
+            wait.pause().await;
         }
-        let mut waited_for = self.commits_in_flight().await?;
         while !waited_for.is_empty() {
             wait.pause().await;
-            let still = self.commits_in_flight().await?;
+            self.queue(self.proof.commits_query().as_slice()).await?;
+            let still = self.queued_commits().await?;
             waited_for.retain(|commit| still.contains(commit));
         }
         self.visible = Some(end.clone());
         Ok(end)
     }
 
-    async fn commits_in_flight(&mut self) -> Result<HashSet<String>, Fault> {
+    /// Those that are in flight.
+    async fn queued_commits(&mut self) -> Result<HashSet<String>, Fault> {
         let Some(query) = self.proof.commits_query() else { return Ok(HashSet::new()) };
-        Ok(commits_in(&self.connection().await?.rows(query).await?))
+        Ok(commits_in(&self.queued_rows(query).await?))
     }
 }
 

@@ -9,7 +9,7 @@ use super::rows::{encode, fill_from_held, hold, selects};
 use super::shared::{FromReader, Shared, View, encoders};
 use super::turns::Turn;
 use crate::engine::read::{CHUNK_BYTES, Chunk, Outcome, ReadPlan};
-use crate::model::{Fault, Place, Position, Symptom};
+use crate::model::{Fault, Place, Symptom};
 use crate::mysql::{Rows, Scanner, SelectedRows};
 use crate::threads::on_pool;
 
@@ -54,7 +54,7 @@ pub(super) async fn read(
         },
     };
     let from = scanner.visible_end(&table.name).await?;
-    let place = from.clone();
+    let mut place = from.clone();
     let (rows, first) = if let Some(mut other) = other {
         let mut rows = scanner.select(&query, selects(plan)).await?;
         let (first, goes_on) = rows.take(1, CHUNK_BYTES).await;
@@ -63,13 +63,9 @@ pub(super) async fn read(
         other.close().await;
         (Ok(rows), Some((first, Ok(goes_on))))
     } else if has_views {
-        let exact = scanner.open_view().await?;
-        scanner.hold_definition(&table.name).await?;
-        let end = scanner.end_of_log().await?;
-        match exact {
-            Some(place) => report(place.clone(), Position { place, gtids: None, ..end }),
-            None => report(from, end),
-        }
+        let end;
+        (place, end) = scanner.open_view(&table.name, from).await?;
+        report(place.clone(), end);
         if turn.wait_for(accepted).await.is_err() {
             return Ok(scanner.close_view().await.is_ok());
         }

@@ -80,3 +80,14 @@ fn one_connection_has_many_chunks_of_any_key_under_way() {
     assert_eq!(keys_read(&pipeline, "dense").len(), ROWS);
     large.iter().for_each(|table| assert_read_once(&pipeline, table));
 }
+
+#[test]
+fn a_table_without_a_key_is_read_although_it_is_written_to_many_times_in_each_round_trip() {
+    let pipeline = Pipeline::new("CREATE TABLE t (n INT); INSERT INTO t VALUES (0), (0)");
+    let distant = Distant::server(pipeline.mysql.port(), Duration::from_millis(60));
+    let pipeline = pipeline.with("mysql.port", i64::from(distant.port()));
+    let write = || "INSERT INTO t VALUES (1); DO SLEEP(0.02)".to_owned();
+    under_writes(&pipeline, write, || drop(pipeline.catch_up()));
+    pipeline.catch_up();
+    pipeline.assert_matches();
+}
