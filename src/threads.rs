@@ -3,7 +3,8 @@
 //! | Name | Runs | How many |
 //! |---|---|---|
 //! | `pipeline` | Engines, and their connections to MySQL | One for each pipeline, up to 16 |
-//! | `network` | Sockets, and the tasks that only wait for them | One to four |
+//! | `receiving` | The sockets on which binlogs arrive, and their TLS | One to four |
+//! | `network` | Kafka's sockets, and the tasks that only wait for them | One to four |
 //! | `pool` | Decoding, encoding and compression | `--threads` |
 //! | `blocking` | Calls that can only block | One for each call under way |
 //!
@@ -60,12 +61,14 @@ fn only_blocking(name: &str, most: usize) -> Result<Runtime, Fault> {
     builder.build().map_err(Fault::no_thread)
 }
 
+fn for_sockets(name: &str) -> Result<Runtime, Fault> {
+    let mut builder = Builder::new_multi_thread();
+    builder.thread_name(name).worker_threads((pool_size() / 4).clamp(1, 4));
+    builder.thread_keep_alive(KEEP_ALIVE).enable_all().build().map_err(Fault::no_thread)
+}
+
 pub(crate) fn network() -> Result<&'static Handle, Fault> {
-    static NETWORK: Shared = LazyLock::new(|| {
-        let mut builder = Builder::new_multi_thread();
-        builder.thread_name("network").worker_threads((pool_size() / 4).clamp(1, 4));
-        builder.thread_keep_alive(KEEP_ALIVE).enable_all().build().map_err(Fault::no_thread)
-    });
+    static NETWORK: Shared = LazyLock::new(|| for_sockets("network"));
     handle(&NETWORK)
 }
 
@@ -102,6 +105,20 @@ impl<T> Drop for Running<T> {
 /// Begins a task beside this one, on its thread.
 pub(crate) fn spawn_here<T: 'static>(task: impl Future<Output = T> + 'static) -> Running<T> {
     Running(tokio::task::spawn_local(task.in_current_span()))
+}
+
+/// Begins a task on the same kind of thread as this one.
+pub(crate) fn spawn<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> Running<T> {
+    Running(tokio::spawn(task))
+}
+
+pub(crate) fn spawn_receiving<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> Result<Running<T>, Fault> {
+    static RECEIVING: Shared = LazyLock::new(|| for_sockets("receiving"));
+    Ok(Running(handle(&RECEIVING)?.spawn(task.in_current_span())))
 }
 
 /// The pool begins its jobs in the order in which they come. A job must not wait for anything.

@@ -8,7 +8,7 @@ use crate::report::Target::{AtLeast, Below};
 use crate::support::Pipeline;
 use crate::{Bench, discard, snapshot, workloads};
 
-const NAMES: [&str; 4] = ["pool", "pipeline", "network", "blocking"];
+const NAMES: [&str; 5] = ["pool", "receiving", "pipeline", "network", "blocking"];
 const CORES: f64 = 8.0;
 /// With the broker and the default threads, and then into the sink with one thread and with two.
 const TURNS: usize = 3;
@@ -21,7 +21,11 @@ pub(crate) fn run(bench: &Bench) {
         let readers = [(); TURNS].map(|()| backlog.readers(|pipeline| pipeline));
         backlog.write();
         let serial = compare(name, workload.rows, readers, &sink);
-        bench.hold(&format!("Cores: serial share on {name}"), serial, Below(0.2));
+        bench.hold(
+            &format!("Cores: share of the busiest serial thread on {name}"),
+            serial,
+            Below(0.2),
+        );
         let what = format!("Cores: eight on {name}, times one, as an estimate");
         bench.hold(&what, speed_up(serial), AtLeast(3.0));
     }
@@ -38,7 +42,8 @@ pub(crate) fn run(bench: &Bench) {
     bench.mysql.sql(&format!("DROP DATABASE {database}"));
 }
 
-/// Gives the share of the CPU time that is not the pool's.
+/// Gives the share of the CPU time that the busiest thread outside the pool has. Those threads work
+/// at the same time, so that one limits the rate.
 fn compare(name: &str, rows: u64, [usual, one, two]: [Vec<Pipeline>; TURNS], sink: &str) -> f64 {
     let (usages, times): (Vec<_>, Vec<_>) = usual.iter().map(by_thread).unzip();
     let discarding = |pipeline: Pipeline, threads| {
@@ -56,23 +61,28 @@ fn compare(name: &str, rows: u64, [usual, one, two]: [Vec<Pipeline>; TURNS], sin
     usual.print("into the broker", rows);
     one.print("discarded, `--threads 1`", rows);
     two.print("discarded, `--threads 2`", rows);
-    let times = [0, 1, 2, 3, 4].map(|it| percentile(times.iter().map(|run| run[it]).collect(), 50));
+    let median = |at| percentile(times.iter().map(|run| run[at]).collect(), 50);
+    let times: [f64; NAMES.len() + 1] = std::array::from_fn(median);
     let all: f64 = times.iter().sum();
     println!("\n| Threads, into the broker | CPU seconds | share |\n|---|--:|--:|");
     for (name, cpu) in NAMES.iter().chain(&["others"]).zip(times) {
         println!("| {name} | {cpu:.2} | {:.1}% |", cpu / all * 100.0);
     }
-    let serial = 1.0 - times[0] / all;
+    let (busiest, together) =
+        (times[1..].iter().copied().fold(0.0, f64::max) / all, 1.0 - times[0] / all);
     println!(
-        "\nTwo threads discard {:.2} times the rows/s of one. The serial share is {:.1}%, from \
-         which Amdahl's law estimates {:.1} times one core's rate for {CORES} cores. Reading and \
-         sending overlap, and the busier of them alone would allow {:.1} times.\n",
+        "\nTwo threads discard {:.2} times the rows/s of one. Outside the pool, the busiest thread \
+         has {:.1}% and all have {:.1}%. With either as the serial part, Amdahl's law estimates \
+         {:.1} or {:.1} times one core's rate for {CORES} cores. MySQL's busiest thread allows \
+         {:.1} times.\n",
         one.seconds / two.seconds,
-        serial * 100.0,
-        speed_up(serial),
-        CORES.min(all / times[1].max(times[2]))
+        busiest * 100.0,
+        together * 100.0,
+        speed_up(busiest),
+        speed_up(together),
+        usual.cpu / usual.mysql_thread_cpu
     );
-    serial
+    busiest
 }
 
 fn speed_up(serial: f64) -> f64 {

@@ -146,7 +146,10 @@ impl Events {
             }
         };
         match gtids {
-            None => request = request.with_filename(place.file.as_bytes()).with_pos(place.offset),
+            None => {
+                request =
+                    request.with_filename(place.file.as_bytes().to_vec()).with_pos(place.offset)
+            }
             Some(gtids) if server.version.is_mariadb() => {
                 // Else a later transaction of the same server passes for one that is missing.
                 session +=
@@ -155,7 +158,7 @@ impl Events {
             Some(gtids) => request = request.with_use_gtid(true).with_sids(sids(gtids)),
         }
         Ok(Self {
-            packets: dump::open(server, &session, &name, request).await?,
+            packets: dump::open(server, session, name, request).await?,
             framing: Checksums::default(),
             current: (0, None),
             inside: Inside::Nothing,

@@ -8,6 +8,7 @@ mod login;
 mod packets;
 mod plugins;
 mod prepared;
+mod receiving;
 mod rows;
 
 use std::collections::VecDeque;
@@ -169,10 +170,11 @@ impl Direct {
         Ok(())
     }
 
-    /// For a command whose answer never ends.
+    /// For a command whose answer never ends. A task on this thread goes on receiving that.
     pub(super) async fn stream(mut self, command: &[u8]) -> Result<Packets, Error> {
         self.send(command).await?;
-        Ok(std::mem::replace(&mut self.packets, Packets::new(tokio::io::empty())))
+        let packets = std::mem::replace(&mut self.packets, Packets::new(tokio::io::empty()));
+        packets.wrapped(|socket| std::future::ready(Ok(receiving::apart(socket)))).await
     }
 
     pub(super) async fn close(mut self) -> Result<(), Error> {

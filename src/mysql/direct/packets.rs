@@ -18,7 +18,7 @@ use crate::mysql::connection::LARGEST_PACKET;
 const HEADER_BYTES: usize = 4;
 const FULL_FRAME: usize = 0xff_ffff;
 /// The largest record of TLS. There is always room to read so much.
-const READ_BYTES: usize = 16 << 10;
+pub(super) const READ_BYTES: usize = 16 << 10;
 const USUAL_BYTES: usize = 4 * READ_BYTES;
 /// One huge event must not hold its memory for good.
 const KEPT_BYTES: usize = 1 << 20;
@@ -60,9 +60,13 @@ impl Packets {
     }
 
     /// Goes on over what `wrap` makes of the stream.
-    pub(super) async fn wrapped<S: Socket + 'static, E: From<io::Error>>(
+    pub(super) async fn wrapped<
+        S: Socket + 'static,
+        E: From<io::Error>,
+        F: Future<Output = Result<S, E>>,
+    >(
         self,
-        wrap: impl AsyncFnOnce(Box<dyn Socket>) -> Result<S, E>,
+        wrap: impl FnOnce(Box<dyn Socket>) -> F,
     ) -> Result<Self, E> {
         // They would pass for bytes that came under the wrapping's protection.
         if !self.unread.is_empty() {
