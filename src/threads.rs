@@ -3,7 +3,7 @@
 //! | Name | Runs | How many |
 //! |---|---|---|
 //! | `pipeline` | Engines, and their connections to MySQL | One for each pipeline, up to 16 |
-//! | `receiving` | The sockets on which binlogs arrive, and their TLS | One to four |
+//! | `receiving` | The sockets on which binlogs arrive, and their TLS | Up to four, for a pool of five or more |
 //! | `network` | Kafka's sockets, and the tasks that only wait for them | One to four |
 //! | `pool` | Decoding, encoding and compression | `--threads` |
 //! | `blocking` | Calls that can only block | One for each call under way |

@@ -10,7 +10,7 @@ use crate::{Bench, discard, snapshot, workloads};
 
 const NAMES: [&str; 5] = ["pool", "receiving", "pipeline", "network", "blocking"];
 const CORES: f64 = 8.0;
-/// With the broker and the default threads, and then into the sink with one thread and with two.
+/// With the broker and the threads of that many cores, and then into the sink with one thread and with two.
 const TURNS: usize = 3;
 
 pub(crate) fn run(bench: &Bench) {
@@ -58,7 +58,7 @@ fn compare(name: &str, rows: u64, [usual, one, two]: [Vec<Pipeline>; TURNS], sin
 
     println!("On {name}:\n");
     Usage::print_head();
-    usual.print("into the broker", rows);
+    usual.print(&format!("into the broker, `--threads {CORES}`"), rows);
     one.print("discarded, `--threads 1`", rows);
     two.print("discarded, `--threads 2`", rows);
     let median = |at| percentile(times.iter().map(|run| run[at]).collect(), 50);
@@ -94,7 +94,7 @@ fn by_thread(pipeline: &Pipeline) -> (Usage, [f64; NAMES.len() + 1]) {
     // A thread's time is gone with the thread, so each one's latest is kept.
     let mut seen = BTreeMap::new();
     measure::wait_for_quiet();
-    let command = pipeline.command("run", &["--until-caught-up"]);
+    let command = pipeline.command("run", &["--until-caught-up", "--threads", &CORES.to_string()]);
     let usage = measure::to_its_end(pipeline, command, |process| {
         seen.extend(
             measure::threads(process).into_iter().map(|thread| (thread.id.clone(), thread)),

@@ -7,8 +7,11 @@ use super::Server;
 use super::direct::{Packets, bytes_of};
 use super::errors::Doing;
 use crate::model::Fault;
-use crate::threads::spawn_receiving;
+use crate::threads::{pool_size, spawn_receiving};
 
+/// One thread that receives and reads keeps so many of the pool busy. To hand the bytes from one
+/// thread to another would then only cost CPU time.
+const FEW_THREADS: usize = 4;
 /// In `COM_BINLOG_DUMP`. The library clears this flag, which only MariaDB has.
 const FLAGS_AT: usize = 5;
 const SEND_ANNOTATE_ROWS: u8 = 2;
@@ -21,9 +24,13 @@ pub(super) async fn open(
     name: String,
     request: BinlogRequest<'static>,
 ) -> Result<Packets, Fault> {
-    // A socket is watched by the threads on which it was opened.
     let server = server.clone();
-    spawn_receiving(async move { ask(&server, &session, &name, request).await })?.await?
+    let opening = async move { ask(&server, &session, &name, request).await };
+    if pool_size() <= FEW_THREADS {
+        return opening.await;
+    }
+    // A socket is watched by the threads on which it was opened.
+    spawn_receiving(async { opening.await.map(Packets::received_apart) })?.await?
 }
 
 async fn ask(

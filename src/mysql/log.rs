@@ -191,7 +191,7 @@ impl Log {
                 self.assembler.has_statement || bytes >= RUN_BYTES || transactions.len() >= most;
             let next = match is_last {
                 true => Ok(None),
-                // In a backlog, more has been received already.
+                // TLS gives one record at a time, and in a backlog the next has arrived already.
                 false if bytes >= BACKLOG_BYTES => self.next(holds).now_or_never().transpose(),
                 false => self.next_at_hand(holds),
             };

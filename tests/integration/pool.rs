@@ -29,7 +29,7 @@ fn essence(record: &Record) -> Value {
 }
 
 #[test]
-fn one_thread_and_four_give_the_same_records_in_the_same_order() {
+fn one_thread_and_eight_give_the_same_records_in_the_same_order() {
     let first = Pipeline::new(SCHEMA);
     let second = Pipeline::capturing(&first.mysql, &first.kafka, &first.database);
     // With that buffer, a transaction is spilled from 1 MiB on.
@@ -49,7 +49,7 @@ fn one_thread_and_four_give_the_same_records_in_the_same_order() {
     ]);
     pipelines[0].sql(&work.join("; "));
 
-    let [alone, pooled] = [(&pipelines[0], "1"), (&pipelines[1], "4")].map(|(it, threads)| {
+    let [alone, pooled] = [(&pipelines[0], "1"), (&pipelines[1], "8")].map(|(it, threads)| {
         let summary = it.run(&["--until-caught-up", "--threads", threads]).succeeds().summary();
         let records = ["t", "u"].map(|table| Vec::from_iter(it.records(table).iter().map(essence)));
         let mut warnings = summary["warnings"].as_object().unwrap().clone();

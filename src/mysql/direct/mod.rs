@@ -170,11 +170,10 @@ impl Direct {
         Ok(())
     }
 
-    /// For a command whose answer never ends. A task on this thread goes on receiving that.
+    /// For a command whose answer never ends.
     pub(super) async fn stream(mut self, command: &[u8]) -> Result<Packets, Error> {
         self.send(command).await?;
-        let packets = std::mem::replace(&mut self.packets, Packets::new(tokio::io::empty()));
-        packets.wrapped(|socket| std::future::ready(Ok(receiving::apart(socket)))).await
+        Ok(std::mem::replace(&mut self.packets, Packets::new(tokio::io::empty())))
     }
 
     pub(super) async fn close(mut self) -> Result<(), Error> {

@@ -13,6 +13,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
+use super::receiving;
 use crate::mysql::connection::LARGEST_PACKET;
 
 const HEADER_BYTES: usize = 4;
@@ -73,6 +74,11 @@ impl Packets {
             return Err(io::Error::other("an unexpected packet arrived").into());
         }
         Ok(Self { stream: Box::new(wrap(self.stream).await?), ..self })
+    }
+
+    /// Has a task on this thread receive all further bytes. Nothing can be sent any more.
+    pub(in crate::mysql) fn received_apart(self) -> Self {
+        Self { stream: Box::new(receiving::apart(self.stream)), ..self }
     }
 
     /// It lasts until more is read.

@@ -86,8 +86,9 @@ impl Rig {
         self.kafka_link.as_ref().expect("only a single broker has a proxy")
     }
 
+    /// With the threads of a larger machine, which the other tests seldom have.
     pub(crate) fn launch(&mut self) {
-        self.adopt(self.start());
+        self.adopt(self.spawn(&["--threads", "8"]).ready());
     }
 
     /// Makes this the process that is expected to deliver.
