@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The shared binlog reader, the session with the named locks, and one for a command such as `status`.
 const SET_ASIDE: usize = 3;
@@ -38,20 +38,30 @@ impl Shares {
 /// The permits of one share. The limit is learnt at a login, and may be altered at any time.
 pub(crate) struct Permits {
     pub free: Arc<Semaphore>,
-    count: Mutex<usize>,
+    /// How many there are, and how many there should be.
+    counts: Mutex<(usize, usize)>,
 }
 
 impl Permits {
     pub(crate) fn new(count: usize) -> Self {
-        Self { free: Arc::new(Semaphore::new(count)), count: count.into() }
+        Self { free: Arc::new(Semaphore::new(count)), counts: (count, count).into() }
     }
 
-    /// Those that are in use stay, until a later call finds them free.
+    /// Those that are in use stay, until they are given back or a later call finds them free.
     pub(crate) fn resize(&self, wanted: usize) {
-        let mut count = self.count.lock();
-        self.free.add_permits(wanted.saturating_sub(*count));
-        let surplus = count.saturating_sub(wanted);
-        *count = wanted + surplus - self.free.forget_permits(surplus);
+        let mut counts = self.counts.lock();
+        self.free.add_permits(wanted.saturating_sub(counts.0));
+        let surplus = counts.0.saturating_sub(wanted);
+        *counts = (wanted + surplus - self.free.forget_permits(surplus), wanted);
+    }
+
+    /// While others wait, a permit that is merely dropped is never free.
+    pub(super) fn give_back(&self, permit: OwnedSemaphorePermit) {
+        let (count, wanted) = &mut *self.counts.lock();
+        if count > wanted {
+            *count -= 1;
+            permit.forget();
+        }
     }
 }
 

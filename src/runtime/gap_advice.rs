@@ -23,8 +23,8 @@ pub(crate) async fn advise_on_gap(config: &Pipeline, state: &State, fault: Fault
     } else if state.controls().paused_since.is_some() {
         // A socket keeps what it has received even after MySQL has dropped the reader.
         fix!(
-            "do not stop the pipeline, and run `binwake resume " FILE "` now: its process may still \
-             hold those changes, and then sends them. If not, the pipeline {if_not}"
+            "run `binwake resume " FILE "` now, and do not stop the pipeline. If its process is still \
+             up, it may hold those changes, and then sends them. If not, the pipeline {if_not}"
         )
     } else {
         match is_still_running(config).await {

@@ -41,9 +41,9 @@ impl<'a> MysqlSource<'a> {
         let readers = self.readers.take().unwrap_or_else(|| {
             let (spool, metrics) = (SpoolSettings::of(self.config), Arc::clone(self.metrics));
             let Inspector { server, borrower, .. } = self.inspector();
-            // A pipeline that is alone takes what its account has.
+            // A pipeline that is alone takes what its account has, unless others have divided that.
             let is_shared = borrower.as_ref().is_some_and(|it| it.has_company());
-            let share = Shares::of(server.account_limit.filter(|_| is_shared)).readers;
+            let share = is_shared.then(|| Shares::of(server.account_limit).readers);
             Readers::new((server.clone(), share), spool, metrics)
         });
         self.readers.insert(readers)

@@ -248,6 +248,9 @@ impl Publisher<'_> {
         self.batcher.send(current.position, BatchEnd::InsideTransaction).await?;
         // A stop lets a transaction finish, unless it is committed in parts anyway.
         let is_split = self.cx.now() >= began + split_after(self.cx.config().kafka.timeout);
-        self.cx.interruption().filter(|_| is_split).map_or(Ok(()), |it| Err(Break::Ended(it)))
+        match self.cx.interruption() {
+            Some(ended) if is_split => Err(Break::Ended(ended)),
+            _ => Ok(()),
+        }
     }
 }

@@ -22,9 +22,10 @@ const PATIENCE: Duration = Duration::from_millis(50);
 const BACKLOG_PATIENCE: Duration = Duration::from_millis(200);
 /// The same while only the sum of the queues is too large, and for a queue that is left alone.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
-/// A subscriber that takes nothing for so long keeps no reader, no memory that is needed, and no
-/// transaction on disk.
+/// A subscriber that takes nothing for so long keeps neither a reader nor memory that is needed.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
+/// The same for transactions on disk. It takes nothing while it sends an earlier one, however large.
+const SPILLS_KEPT_FOR: Duration = Duration::from_secs(60);
 /// About what an item takes apart from its events.
 const ITEM_BYTES: usize = 512;
 /// What a transaction on disk counts as, and the least for a part of one.
@@ -206,10 +207,9 @@ impl Queues {
         is_backlog: bool,
         now: Instant,
     ) -> Option<Vec<SubscriberId>> {
-        let is_stalled = |since| now - since > STALLED_AFTER;
-        if let Some(&id) =
-            self.with_spills.iter().find(|it| is_stalled(self.all[it].untouched_since))
-        {
+        let is_neglected =
+            |it: &&SubscriberId| now - self.all[it].untouched_since > SPILLS_KEPT_FOR;
+        if let Some(&id) = self.with_spills.iter().find(is_neglected) {
             return Some(vec![id]);
         }
         let (share, is_short) = (self.share(), self.bytes > self.limits.total);
@@ -222,6 +222,7 @@ impl Queues {
             return None;
         }
         served.held_up = Some((since, now));
+        let is_stalled = |since| now - since > STALLED_AFTER;
         if !is_stalled(since) {
             let has_one_run_dry = served.subscribers.iter().any(|it| self.all[it].bytes == 0);
             full.retain(|_| has_one_run_dry);
@@ -267,6 +268,8 @@ impl Queues {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Place, ServerVersion};
+    use crate::mysql::SpoolSettings;
 
     /// Who is dropped first, and after how many milliseconds of waiting. The queues have so many
     /// items, and were last touched `untouched` milliseconds before the reader had to wait.
@@ -296,5 +299,26 @@ mod tests {
         assert_eq!(first_dropped(&[0, 9], 100, true), (vec![1], 210));
         assert_eq!(first_dropped(&[0, 6, 7, 6], 100, true), (vec![2], 910));
         assert_eq!(first_dropped(&[1, 9], 100, false), (vec![1], 5010));
+    }
+
+    #[test]
+    fn a_transaction_on_disk_waits_for_a_minute_and_one_in_memory_for_good() {
+        let (limits, start) = (QueueLimits { each: 8 << 20, total: 32 << 20 }, Instant::now());
+        let (mut queues, mut served) = (Queues::new(limits), Served::default());
+        let small =
+            Transaction::empty(Place::start_of("binlog.000001"), ServerVersion::parse("8.4.2"));
+        let spool = SpoolSettings { memory_bytes: 0, directory: std::env::temp_dir() };
+        let large = spool.spill(small.clone()).unwrap();
+        for (id, whole) in (0..).zip([small, large.clone(), large]) {
+            let (whole, tables) = (Arc::new(whole), Vec::new());
+            let routed = Routed { whole, tables, bare: None, has_statement: false, parts: 1 };
+            queues.add(id, Arc::default(), start);
+            served.add(id);
+            queues.push(id, Item::Transaction(routed.into()), Some(&mut served), start);
+        }
+        queues.take(1, &mut VecDeque::new(), Some(&served), start);
+        let dropped =
+            [59, 61].map(|it| queues.too_slow(&mut served, false, start + Duration::from_secs(it)));
+        assert_eq!(dropped, [None, Some(vec![2])]);
     }
 }

@@ -52,6 +52,11 @@ impl LockWaits {
         *self.since.borrow_mut().entry(key_of(job)).or_insert_with(Instant::now)
     }
 
+    /// A task meets its lock once, but a table's questions for keys follow one another.
+    pub(super) fn note_free(&self, table: &TableName) {
+        self.since.borrow_mut().remove(&(table.clone(), None));
+    }
+
     pub(super) fn may_go_on_waiting(&self, locked: &LockedJobs) -> bool {
         locked.since.elapsed() < self.patience
     }

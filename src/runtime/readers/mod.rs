@@ -48,7 +48,7 @@ pub(super) struct Readers {
 impl Readers {
     /// `share` is how many readers all pipelines of its account may have.
     pub(super) fn new(
-        (server, share): (Server, usize),
+        (server, share): (Server, Option<usize>),
         spool: SpoolSettings,
         metrics: Arc<Metrics>,
     ) -> Self {

@@ -37,7 +37,7 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(shared: Shared, share: usize) -> Self {
+    pub(super) fn new(shared: Shared, share: Option<usize>) -> Self {
         let (queue, readers, wanted, connected, stood_back_at, grants) = Default::default();
         Self {
             turns: Turns::of(&shared.server, share),
@@ -161,6 +161,9 @@ impl Pool {
         locked: LockedJobs,
     ) -> Result<(), Spent> {
         let seems_locked = scanner.seems_locked(&locked.table).await;
+        if seems_locked == Ok(false) {
+            self.lock_waits.note_free(&locked.table);
+        }
         if seems_locked == Ok(true) && self.lock_waits.may_go_on_waiting(&locked) {
             self.look_later(locked);
         } else {

@@ -77,7 +77,7 @@ impl Limit {
 }
 
 impl Turns {
-    pub(super) fn of(server: &Server, account_share: usize) -> Arc<Self> {
+    pub(super) fn of(server: &Server, account_share: Option<usize>) -> Arc<Self> {
         type ByAccount = (Arc<ServerTurns>, BTreeMap<String, Arc<Turns>>);
         static BY_SERVER: Mutex<BTreeMap<String, ByAccount>> = Mutex::new(BTreeMap::new());
         let share = server.number(&["max_connections"]).map_or(MOST_READERS, |all| all / 3);
@@ -86,7 +86,7 @@ impl Turns {
         let (shared, accounts) = by_server.entry(server.endpoint.to_string()).or_insert_with(new);
         let account = accounts.entry(server.endpoint.settings.user.clone());
         let turns = account.or_insert_with(|| Self::new(shared));
-        turns.share.resize(account_share);
+        account_share.into_iter().for_each(|share| turns.share.resize(share));
         Arc::clone(turns)
     }
 

@@ -99,10 +99,14 @@ fn a_round_of_definitions_does_not_wait_for_each_locked_table() {
         pipeline.catch_up();
         pipeline.sql("INSERT INTO free VALUES (1, 'b'); SET sql_log_bin = 0; ALTER TABLE free ADD n INT DEFAULT 7");
         let (locker, waits) = (lock(&pipeline, tables()), count_errors(&mut pipeline, 1205));
-        pipeline.catch_up();
+        // On a slow server, a free table can seem locked too.
+        wait_until("the free table's new definition", || {
+            waits.store(0, Ordering::Relaxed);
+            pipeline.catch_up();
+            assert!((1..looks + TABLES / 2).contains(&waits.load(Ordering::Relaxed)), "{waits:?}");
+            pipeline.records("free").pop().is_some_and(|it| it.after()["n"] == 7)
+        });
         drop(locker);
-        assert!((1..looks + TABLES / 2).contains(&waits.load(Ordering::Relaxed)), "{waits:?}");
-        assert_eq!(pipeline.records("free").pop().unwrap().after()["n"], 7);
     }
 }
 

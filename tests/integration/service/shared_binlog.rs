@@ -115,34 +115,21 @@ fn on_mariadb_pipelines_share_one_reader_while_some_stall_or_leave() {
 }
 
 #[test]
-fn a_paused_pipeline_keeps_no_transaction_on_disk_and_one_without_room_stops_no_other() {
+fn a_pipeline_whose_rows_find_no_room_stops_no_other_of_the_same_transaction() {
     let (mut fleet, folder) = (Fleet::new(3), tempfile::tempdir().unwrap());
     fleet.set("capture.spill_dir", folder.path().to_str().unwrap());
     let worker = Worker::spawn(&mut fleet.command("run", &[]));
     fleet.settled_on(&[&worker]);
     fleet.assert_exact();
-    let with_large_rows = |table: &str| {
-        let rows = (0..10).map(|it| format!("('{it}', 0, REPEAT('x', 900000))"));
-        let rows = Vec::from_iter(rows).join(",");
-        format!("BEGIN; UPDATE t2 SET n = n + 1; INSERT INTO {table} VALUES {rows}; COMMIT")
-    };
-
-    Outcome::of(&mut fleet.command("pause", &["--iteration", "0"])).succeeds();
-    worker.wait_for_state("0", "paused");
-    fleet.sql(&with_large_rows("t0"));
-    fleet.wait_for_table("t2");
-    wait_until("the file to be closed", || {
-        let files = std::fs::read_dir(format!("/proc/{}/fd", worker.process.id())).unwrap();
-        let mut paths = files.flatten().filter_map(|file| std::fs::read_link(file.path()).ok());
-        paths.all(|path| !path.starts_with(&folder))
-    });
 
     folder.close().unwrap();
-    fleet.sql(&with_large_rows("t1"));
+    let rows =
+        Vec::from_iter((0..10).map(|it| format!("('{it}', 0, REPEAT('x', 900000))"))).join(",");
+    fleet.sql(&format!("BEGIN; UPDATE t2 SET n = n + 1; INSERT INTO t1 VALUES {rows}; COMMIT"));
     let error = worker.wait_for_state("1", "failed")["last_error"]["message"].to_string();
     assert!(error.contains("cannot hold a large transaction"), "{error}");
     fleet.wait_for_table("t2");
-    assert_eq!(worker.in_state("streaming"), ["2"]);
+    assert_eq!(worker.in_state("streaming"), ["0", "2"]);
 }
 
 #[test]
@@ -152,7 +139,7 @@ fn pipelines_that_share_a_reader_follow_a_cut_and_a_failover() {
     let (mut fleet, link) = (Fleet::on(&source, &Kafka::shared(), 3), Proxy::to(source.port()));
     fleet.set("mysql.port", i64::from(link.port()));
     fleet.set("retry.max_backoff", "300ms");
-    let worker = Worker::spawn(&mut fleet.command("run", &[]));
+    let worker = Worker::spawn(&mut fleet.command("run", &["--threads", "8"]));
     fleet.settled_on(&[&worker]);
     fleet.start_writing();
     fleet.wait_for_table("t0");
