@@ -120,7 +120,7 @@ impl Markers {
                 (directory.name(partition.0).clone(), partition.1 as i32)
             };
             let request = describe_producers(&Vec::from_iter(about.iter().map(named)));
-            let answer = shipper.route(broker, address)?.link.ask(request, Duration::ZERO);
+            let answer = shipper.leader(broker, address).link(0)?.ask(request, Duration::ZERO);
             self.questions.push(MarkerCheck { asked: now, is_repeated: false, about, answer });
         }
         Ok(())

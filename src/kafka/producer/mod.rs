@@ -13,6 +13,7 @@ mod coordinator;
 mod described;
 mod directory;
 mod lanes;
+mod leader;
 mod load;
 mod lz4;
 mod markers;

@@ -3,7 +3,7 @@
 //!
 //! Invariant: a partition's batches under way are all with one link, which answers in order.
 
-use std::collections::{BTreeMap, VecDeque, btree_map};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,15 +11,16 @@ use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::ProduceResponse;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::backoff::{AFTER_FAILURE, Backoff};
+use super::backoff::AFTER_FAILURE;
 use super::batches::PartitionId;
 use super::codec::ZSTD;
 use super::coordinator::Coordinator;
 use super::directory::Directory;
+use super::leader::{Leader, Shipment, choose_link};
 use super::produce::Produce;
 use super::queues::Queues;
 use crate::config::Address;
-use crate::kafka::wire::{Dialer, Link, Pending, RequestError, code};
+use crate::kafka::wire::{Dialer, RequestError, code};
 use crate::model::Fault;
 
 const REQUEST_TIMEOUT_MS: i32 = 30_000;
@@ -30,32 +31,14 @@ const CAUTIOUS_REQUEST_BYTES: usize = 1_000_000;
 /// Room for the ids of the client and its transaction, and for what goes with each batch.
 const REQUEST_HEADER_BYTES: usize = 1024;
 const FRAMING_BYTES: usize = 20;
-/// A broker that is silent for this long may have lost the lead without being able to say so.
-const SUSPICION: Duration = Duration::from_secs(2);
 /// A leader may learn that its topic is no longer compacted after another broker has told of it,
 /// and refuses records without a key until then.
 const SETTING_PROPAGATION: Duration = Duration::from_secs(3);
 
-pub(super) struct LeaderLink {
-    pub link: Link,
-    /// Oldest first.
-    shipments: VecDeque<Shipment>,
-    /// When the last answer came, or the wait for the next was last looked into.
-    last_checked: Instant,
-    backoff: Backoff,
-    /// Why a batch of the last answer has to be sent again.
-    pub refusal: Option<Code>,
-    pub is_over_quota: bool,
-}
-
+/// A broker's id, and the number of one of its links.
+type LinkId = (i32, usize);
 /// A request's broker, partitions and bytes.
 type Planned = (Address, Vec<PartitionId>, usize);
-
-struct Shipment {
-    partitions: Vec<PartitionId>,
-    bytes: usize,
-    answer: Pending<ProduceResponse>,
-}
 
 /// A batch that was not taken for its size.
 #[derive(Clone)]
@@ -70,9 +53,9 @@ pub(crate) struct TooLarge {
 pub(super) struct Shipper {
     dialer: Arc<Dialer>,
     /// By broker id.
-    pub routes: BTreeMap<i32, LeaderLink>,
-    /// The broker that each partition has last sent to.
-    sent_to: BTreeMap<PartitionId, i32>,
+    pub leaders: BTreeMap<i32, Leader>,
+    /// The link that each partition has last sent on.
+    sent_to: BTreeMap<PartitionId, LinkId>,
     /// Since when their batches are refused for an invalid record.
     invalid_since: BTreeMap<PartitionId, Instant>,
     pub too_large: Option<TooLarge>,
@@ -85,11 +68,11 @@ pub(super) struct Shipper {
 
 impl Shipper {
     pub(super) fn new(dialer: &Arc<Dialer>) -> Self {
-        let (routes, sent_to, invalid_since) = Default::default();
+        let (leaders, sent_to, invalid_since) = Default::default();
         let most_bytes = dialer.cluster.number("message.max.bytes").unwrap_or(REQUEST_BYTES);
         Self {
             dialer: Arc::clone(dialer),
-            routes,
+            leaders,
             sent_to,
             invalid_since,
             too_large: None,
@@ -100,7 +83,7 @@ impl Shipper {
     }
 
     pub(super) fn is_waiting(&self) -> bool {
-        self.routes.values().any(|route| !route.shipments.is_empty())
+        self.leaders.values().any(Leader::owes_answers)
     }
 
     pub(super) fn ship(
@@ -115,7 +98,7 @@ impl Shipper {
             if requests.is_empty() {
                 return Ok(());
             }
-            for (broker, (address, partitions, bytes)) in requests {
+            for ((broker, link), (address, partitions, bytes)) in requests {
                 let topics = partitions.chunk_by(|one, other| one.0 == other.0).map(|partitions| {
                     let batches = partitions.iter().map(|&it| (it.1 as i32, queues.send(it)));
                     (directory.name(partitions[0].0).clone(), batches.collect())
@@ -126,25 +109,20 @@ impl Shipper {
                     timeout_ms: timeout.unwrap_or(REQUEST_TIMEOUT_MS),
                     topics: topics.collect(),
                 };
-                self.sent_to.extend(partitions.iter().map(|&partition| (partition, broker)));
-                let route = self.route(broker, address)?;
-                if route.shipments.is_empty() {
-                    route.last_checked = Instant::now();
-                }
-                let answer = route.link.ask(request, route.backoff.pause());
-                route.shipments.push_back(Shipment { partitions, bytes, answer });
+                self.sent_to.extend(partitions.iter().map(|&it| (it, (broker, link))));
+                self.leader(broker, address).send(link, request, (partitions, bytes))?;
             }
         }
     }
 
-    /// One request for each broker that can be sent one.
+    /// One request for each link that can be sent one.
     fn plan(
         &self,
         queues: &Queues,
         coordinator: &Coordinator,
         directory: &mut Directory,
         is_unmarked: impl Fn(PartitionId) -> bool,
-    ) -> Result<BTreeMap<i32, Planned>, Fault> {
+    ) -> Result<BTreeMap<LinkId, Planned>, Fault> {
         let mut requests = BTreeMap::new();
         for (partition, batch, follows) in queues.sendable() {
             let Some((broker, address)) = directory.leader(partition) else {
@@ -162,15 +140,19 @@ impl Shipper {
                 directory.doubt(partition.0);
                 continue;
             };
-            if self.routes.get(&broker).is_some_and(|route| !route.takes_another(address))
-                || follows && self.sent_to.get(&partition) != Some(&broker)
+            let leader = self.leaders.get(&broker);
+            let earlier = self.sent_to.get(&partition).filter(|_| follows);
+            if leader.is_some_and(|it| !it.takes_another(address))
+                || earlier.is_some_and(|it| it.0 != broker)
                 || !coordinator.admits(partition)
             {
                 continue;
             }
+            let planned = |link| requests.get(&(broker, link)).map_or(0, |it: &Planned| it.2);
+            let link = earlier.map_or_else(|| choose_link(leader, planned), |it| it.1);
             let size = batch.length + directory.name(partition.0).len() + FRAMING_BYTES;
             let (_, partitions, bytes) = requests
-                .entry(broker)
+                .entry((broker, link))
                 .or_insert_with(|| (address.clone(), vec![], REQUEST_HEADER_BYTES));
             if partitions.is_empty() || *bytes + size <= self.most_bytes {
                 partitions.push(partition);
@@ -180,27 +162,13 @@ impl Shipper {
         Ok(requests)
     }
 
-    /// A broker that has moved keeps its old link for as long as that has batches under way.
-    pub(super) fn route(
-        &mut self,
-        broker: i32,
-        address: Address,
-    ) -> Result<&mut LeaderLink, Fault> {
-        let is_outdated = |it: &LeaderLink| it.link.address != address && it.shipments.is_empty();
-        if self.routes.get(&broker).is_some_and(is_outdated) {
-            self.routes.remove(&broker);
+    /// A broker that has moved keeps its old links for as long as they have batches under way.
+    pub(super) fn leader(&mut self, broker: i32, address: Address) -> &mut Leader {
+        let is_outdated = |it: &Leader| it.address != address && !it.owes_answers();
+        if self.leaders.get(&broker).is_some_and(is_outdated) {
+            self.leaders.remove(&broker);
         }
-        Ok(match self.routes.entry(broker) {
-            btree_map::Entry::Occupied(known) => known.into_mut(),
-            btree_map::Entry::Vacant(new) => new.insert(LeaderLink {
-                link: Link::new(&self.dialer, address)?,
-                shipments: VecDeque::new(),
-                last_checked: Instant::now(),
-                backoff: Backoff::default(),
-                refusal: None,
-                is_over_quota: false,
-            }),
-        })
+        self.leaders.entry(broker).or_insert_with(|| Leader::new(&self.dialer, address))
     }
 
     pub(super) fn take_answers(
@@ -208,24 +176,24 @@ impl Shipper {
         queues: &mut Queues,
         directory: &mut Directory,
     ) -> Result<(), Fault> {
-        let waiting = self.routes.iter().filter(|(_, route)| !route.shipments.is_empty());
+        let waiting = self.leaders.iter().filter(|(_, leader)| leader.owes_answers());
         for broker in Vec::from_iter(waiting.map(|(broker, _)| *broker)) {
-            let Some(mut route) = self.routes.remove(&broker) else { continue };
+            let Some(mut leader) = self.leaders.remove(&broker) else { continue };
             let mut taken = Ok(());
             while taken.is_ok()
-                && let Some(outcome) = route.shipments.front().and_then(|it| it.answer.outcome())
-                && let Some(shipment) = route.shipments.pop_front()
+                && let Some((shipment, outcome)) = leader.next_answer()
             {
-                route.last_checked = Instant::now();
                 taken = match outcome {
-                    Ok(answer) => self.answered(&mut route, &shipment, &answer, queues, directory),
-                    Err(failure) => self.failed(&mut route, &shipment, &failure, queues, directory),
+                    Ok(answer) => self.answered(&mut leader, &shipment, &answer, queues, directory),
+                    Err(failure) => {
+                        self.failed(&mut leader, &shipment, &failure, queues, directory)
+                    }
                 };
             }
-            if route.has_lost_a_partition(broker, directory) {
-                route.shipments.iter().for_each(|it| it.lose(queues, directory));
+            if leader.has_lost_a_partition(broker, directory) {
+                leader.shipments().for_each(|it| lose(it, queues, directory));
             } else {
-                self.routes.insert(broker, route);
+                self.leaders.insert(broker, leader);
             }
             taken?;
         }
@@ -234,15 +202,15 @@ impl Shipper {
 
     fn failed(
         &mut self,
-        route: &mut LeaderLink,
+        leader: &mut Leader,
         shipment: &Shipment,
         failure: &RequestError,
         queues: &mut Queues,
         directory: &mut Directory,
     ) -> Result<(), Fault> {
         let is_first = shipment.partitions.iter().all(|&it| queues.awaited(it).is_some());
-        shipment.lose(queues, directory);
-        route.backoff.fail(AFTER_FAILURE);
+        lose(shipment, queues, directory);
+        leader.backoff.fail(AFTER_FAILURE);
         if failure.code == Code::MessageSizeTooLarge && is_first {
             return self.send_less(&shipment.partitions, &failure.reason, queues, directory);
         }
@@ -287,7 +255,7 @@ impl Shipper {
 
     fn answered(
         &mut self,
-        route: &mut LeaderLink,
+        leader: &mut Leader,
         shipment: &Shipment,
         answer: &ProduceResponse,
         queues: &mut Queues,
@@ -302,9 +270,9 @@ impl Shipper {
         }
         // The refusal that has made a partition fail still holds for the batches behind.
         if shipment.partitions.iter().all(|&partition| queues.awaited(partition).is_some()) {
-            route.refusal = None;
+            leader.refusal = None;
         }
-        route.is_over_quota = answer.throttle_time_ms > 0;
+        leader.is_over_quota = answer.throttle_time_ms > 0;
         let (mut refused, mut miscoded) = (None, Vec::new());
         for &partition in &shipment.partitions {
             let is_zstd = queues.awaited(partition).map(|batch| batch.codec() == ZSTD);
@@ -323,17 +291,17 @@ impl Shipper {
                 number
                     if code(number) == Code::InvalidRecord && self.is_newly_invalid(partition) =>
                 {
-                    route.refusal = Some(Code::InvalidRecord);
+                    leader.refusal = Some(Code::InvalidRecord);
                 }
                 // Event Hubs throttles with this.
                 number if code(number) == Code::PolicyViolation => {
-                    (route.refusal, route.is_over_quota) = (Some(Code::PolicyViolation), true);
+                    (leader.refusal, leader.is_over_quota) = (Some(Code::PolicyViolation), true);
                 }
                 number if refuses_codec(code(number), is_zstd && !self.has_sent_zstd) => {
                     miscoded.push((partition, code(number)));
                 }
                 number if is_passing(number) => {
-                    route.refusal = Some(code(number));
+                    leader.refusal = Some(code(number));
                     directory.doubt(partition.0);
                 }
                 number => refused = refused.or(Some((partition, code(number)))),
@@ -342,9 +310,9 @@ impl Shipper {
         if !queues.change_codec(&Vec::from_iter(miscoded.iter().map(|it| it.0))) {
             refused = refused.or(miscoded.pop());
         }
-        match route.refusal {
-            Some(_) => route.backoff.fail(AFTER_FAILURE),
-            None => route.backoff.succeed(),
+        match leader.refusal {
+            Some(_) => leader.backoff.fail(AFTER_FAILURE),
+            None => leader.backoff.succeed(),
         }
         let Some((partition, code)) = refused else { return Ok(()) };
         let topic = directory.name(partition.0).to_string();
@@ -360,36 +328,11 @@ impl Shipper {
     }
 }
 
-impl Shipment {
-    /// It has got no answer, and may still arrive.
-    fn lose(&self, queues: &mut Queues, directory: &mut Directory) {
-        for &partition in &self.partitions {
-            queues.fail(partition, false);
-            directory.doubt(partition.0);
-        }
-    }
-}
-
-impl LeaderLink {
-    /// A broker that is in trouble gets one request at a time.
-    fn takes_another(&self, address: &Address) -> bool {
-        self.shipments.is_empty()
-            || self.link.address == *address
-                && self.backoff.pause().is_zero()
-                && !self.is_over_quota
-    }
-
-    fn has_lost_a_partition(&mut self, broker: i32, directory: &mut Directory) -> bool {
-        let is_overdue = self.last_checked.elapsed() >= SUSPICION;
-        let Some(Shipment { partitions, .. }) = self.shipments.front().filter(|_| is_overdue)
-        else {
-            return false;
-        };
-        self.last_checked = Instant::now();
-        directory.seek_second_opinion();
-        partitions.iter().for_each(|partition| directory.doubt(partition.0));
-        let mut leaders = partitions.iter().filter_map(|&partition| directory.leader(partition));
-        leaders.any(|leader| leader != (broker, &self.link.address))
+/// The shipment has got no answer, and may still arrive.
+fn lose(shipment: &Shipment, queues: &mut Queues, directory: &mut Directory) {
+    for &partition in &shipment.partitions {
+        queues.fail(partition, false);
+        directory.doubt(partition.0);
     }
 }
 

@@ -11,9 +11,10 @@ use super::batches::{Backlog, PartitionId};
 use super::coordinator::Coordinator;
 use super::directory::Directory;
 use super::lanes::Lanes;
+use super::leader::Leader;
 use super::queues::Queues;
 use super::settings::WriterSettings;
-use super::shipper::{LeaderLink, Shipper};
+use super::shipper::Shipper;
 use crate::config::Sender;
 use crate::kafka::client::NO_TRANSACTIONS;
 use crate::kafka::wire::Condition;
@@ -122,14 +123,14 @@ fn contacts(
     let leader = fullest.and_then(|partition| directory.leader(partition));
     let awaited = waiting.keys().filter_map(|&partition| directory.leader(partition));
     let awaited = BTreeSet::from_iter(awaited.map(|(id, _)| id));
-    let routes = shipper.routes.iter().filter(|(id, _)| awaited.contains(id));
+    let leaders = shipper.leaders.iter().filter(|(id, _)| awaited.contains(id));
     let (first, others): (Vec<_>, Vec<_>) =
-        routes.partition(|(id, _)| leader.is_some_and(|(leader, _)| leader == **id));
-    let of_route = |(id, route): (&i32, &LeaderLink)| Contact {
-        name: Some(format!("broker {id} ({})", route.link.address)),
-        condition: route.link.condition(),
-        refusal: route.refusal,
-        is_over_quota: route.is_over_quota,
+        leaders.partition(|(id, _)| leader.is_some_and(|(leader, _)| leader == **id));
+    let of_leader = |(id, leader): (&i32, &Leader)| Contact {
+        name: Some(format!("broker {id} ({})", leader.address)),
+        condition: leader.condition(),
+        refusal: leader.refusal,
+        is_over_quota: leader.is_over_quota,
     };
     let located = coordinator.link.iter().map(|(id, link)| Contact {
         name: Some(format!("broker {id} ({})", link.address)),
@@ -147,8 +148,8 @@ fn contacts(
             is_over_quota: false,
         })
     });
-    let brokers = first.into_iter().map(of_route).chain(located);
-    brokers.chain(others.into_iter().map(of_route)).chain(any_brokers).collect()
+    let brokers = first.into_iter().map(of_leader).chain(located);
+    brokers.chain(others.into_iter().map(of_leader)).chain(any_brokers).collect()
 }
 
 /// The lower, the better the broker explains a wait.
