@@ -50,6 +50,27 @@ fn a_batch_or_its_answer_is_lost_with_many_behind_it() {
 }
 
 #[test]
+fn a_backlog_goes_over_several_connections_of_which_one_breaks() {
+    for (delivery, mishap) in
+        [("exactly-once", Mishap::BatchLost), ("at-least-once", Mishap::BatchAnswerLost)]
+    {
+        let rig = patient(Rig::shared(), delivery).with("kafka.compression", "none");
+        let (mut rig, mut first_id) = (rig.with("kafka.partitions", 6).started(), 100);
+        let mut write = |rig: &mut Rig| {
+            rig.sql(&insert_rows(first_id, 200, "REPEAT('x', 15000)"));
+            first_id += 200;
+            rig.settle();
+            rig.kafka_link().take_bulk_carriers()
+        };
+        rig.expect("three connections carried one transaction", |rig| write(rig) >= 3);
+        rig.kafka_link().plan(mishap);
+        write(&mut rig);
+        assert!(rig.kafka_link().has_struck());
+        ends_exact_in_one_try(rig);
+    }
+}
+
+#[test]
 fn a_leader_shuts_down_and_another_freezes() {
     let mut rig = patient(own_kafka(&["--brokers", "3"]), "at-least-once").busy();
     let (kafka, topic) = (rig.kafka.clone(), rig.topic("t"));

@@ -38,7 +38,8 @@ fn a_service_like_event_hubs_takes_a_pipeline_and_the_relay_with_their_defaults(
          INSERT INTO large (v) VALUES (''); {} UPDATE large SET v = CONCAT({noise} '')",
         "INSERT INTO large (v) SELECT v FROM large;".repeat(7)
     ));
-    pipeline.catch_up();
+    // One thread seals all six batches at once, so that some have to share a request.
+    pipeline.run(&["--until-caught-up", "--threads", "1"]).succeeds();
     assert_eq!(pipeline.differences(&["large"]), [""; 0]);
     assert_eq!((proxy.service().throttles, proxy.service().has_hung_up), (0, true));
 

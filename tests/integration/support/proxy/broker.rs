@@ -1,7 +1,7 @@
 //! The proxy in front of one real Kafka broker. It reads just enough of the protocol to put its own
 //! address in place of the broker's, and to pick out a commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use crate::support::Kafka;
 const PRODUCE: u16 = 0;
 const ADD_PARTITIONS: u16 = 24;
 const END_TRANSACTION: u16 = 26;
+const BULK_BYTES: usize = 100_000;
 
 /// What happens to a commit. Each but the last two ends with the proxy down.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +50,8 @@ pub(super) struct Plot {
     quiet_since: BTreeMap<usize, Instant>,
     /// The connection that carried the last change records.
     producer: Option<usize>,
+    /// Those that have carried a request of over `BULK_BYTES`.
+    bulk_carriers: BTreeSet<usize>,
 }
 
 /// One topic joins a transaction in place of another.
@@ -113,6 +116,11 @@ impl Proxy {
         let has_producer = producer.is_some_and(|it| quiet.contains(&it));
         state.forgotten.extend(quiet.into_iter().filter(|_| has_producer));
         has_producer
+    }
+
+    /// How many connections have carried a large request since the last call.
+    pub(crate) fn take_bulk_carriers(&self) -> usize {
+        self.shared.plot(|plot| std::mem::take(&mut plot.bulk_carriers).len())
     }
 
     pub(crate) fn largest_request(&self) -> usize {
@@ -180,6 +188,7 @@ fn exchange(
     let (mishap, late) = shared.plot(|plot| {
         plot.has_seen_changes |= has_changes;
         plot.producer = has_changes.then_some(number).or(plot.producer);
+        plot.bulk_carriers.extend((request.len() > BULK_BYTES).then_some(number));
         plot.requests.push(api);
         plot.largest_request = plot.largest_request.max(request.len());
         let is_due = match plot.mishap {
